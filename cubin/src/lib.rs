@@ -1,0 +1,1 @@
+//! Fatbins, cubins, their debug information and SASS: bytes in, facts out.

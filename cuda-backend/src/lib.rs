@@ -1,0 +1,1 @@
+//! The machine being debugged: a live program, a core dump or a recording.

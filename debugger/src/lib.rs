@@ -1,0 +1,1 @@
+//! Breakpoints, stepping, frames and values, shared by every front end.

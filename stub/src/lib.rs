@@ -1,0 +1,1 @@
+//! The GDB remote server that shows GPU lanes to stock gdb.
