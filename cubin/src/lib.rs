@@ -1,1 +1,38 @@
 //! Fatbins, cubins, their debug information and SASS: bytes in, facts out.
+//!
+//! Every function of a cubin starts at address 0 until the driver places it. This crate lays the code
+//! sections end to end instead and speaks in [`CodeOffset`]s, which hold wherever the code is loaded.
+
+mod attributes;
+mod cfi;
+mod cubin;
+mod dies;
+mod elf;
+mod error;
+pub mod fatbin;
+mod lines;
+mod location;
+mod names;
+mod placement;
+mod register_map;
+pub mod sass;
+mod variables;
+
+pub use attributes::Parameter;
+pub use cfi::{FrameRules, RegisterRule};
+pub use cubin::{CodeOffset, CodeRange, Cubin, Function};
+pub use dies::{DebugInfo, Die, DieId, Unit, Value};
+pub use error::CubinError;
+pub use lines::{FileId, InlineId, InlinedCall, LineRow, LineTable, Sequence, SourceFrame};
+pub use location::DataRef;
+pub use names::{demangle, short_name};
+pub use placement::Placement;
+pub use register_map::Slot;
+pub use variables::Storage;
+
+/// Little-endian bytes being parsed.
+type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+
+fn reader(bytes: &[u8]) -> Reader<'_> {
+    Reader::new(bytes, gimli::LittleEndian)
+}

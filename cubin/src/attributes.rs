@@ -1,0 +1,45 @@
+//! The records of `.nv.info`, which every cubin has, with or without debug information.
+
+use gimli::Reader as _;
+
+use crate::{Reader, reader};
+
+/// A kernel parameter's place in constant bank 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parameter {
+    pub offset: u32,
+    pub size: u32,
+}
+
+const PARAMETER_AREA: u8 = 0x0a;
+const PARAMETER: u8 = 0x17;
+
+/// The attributes that carry a payload, up to the first damaged record.
+fn records(section: &[u8]) -> impl Iterator<Item = (u8, Reader<'_>)> {
+    const HAS_PAYLOAD: u8 = 4;
+    let mut input = reader(section);
+    std::iter::from_fn(move || {
+        loop {
+            let (format, attribute) = (input.read_u8().ok()?, input.read_u8().ok()?);
+            let size = input.read_u16().ok()?;
+            if format == HAS_PAYLOAD {
+                return Some((attribute, input.split(size.into()).ok()?));
+            }
+        }
+    })
+}
+
+/// The parameters that a kernel's own `.nv.info.NAME` section describes, in order.
+pub(crate) fn parameters(section: &[u8]) -> Vec<Parameter> {
+    let field = |payload: &Reader, at: usize| payload.range_from(at.min(payload.len())..).read_u16().ok();
+    let base = records(section).find(|record| record.0 == PARAMETER_AREA).and_then(|record| field(&record.1, 4));
+    let mut found: Vec<_> = records(section)
+        .filter(|record| record.0 == PARAMETER)
+        .filter_map(|(_, payload)| {
+            let offset = u32::from(base?) + u32::from(field(&payload, 6)?);
+            Some(Parameter { offset, size: u32::from(field(&payload, 10)?) >> 2 })
+        })
+        .collect();
+    found.sort_by_key(|parameter| parameter.offset);
+    found
+}

@@ -1,0 +1,197 @@
+//! One cubin: its functions and code, and its debug information, parsed when first asked for.
+
+use std::collections::HashMap;
+use std::ops::{Add, Range, Sub};
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use object::LittleEndian as LE;
+use object::read::elf::Sym;
+
+use crate::attributes::{self, Parameter};
+use crate::cfi::{FrameRules, FrameTable};
+use crate::dies::DebugInfo;
+use crate::elf::{CodeSection, Elf, Layout};
+use crate::error::{CubinError, Result};
+use crate::lines::{LineTable, SourceFrame};
+use crate::register_map::RegisterMaps;
+use crate::sass::{INSTRUCTION_SIZE, Instruction};
+
+/// A place in a cubin's code, with all its sections laid end to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CodeOffset(pub u64);
+
+pub type CodeRange = Range<CodeOffset>;
+
+impl CodeOffset {
+    pub fn next(self) -> Self {
+        self + INSTRUCTION_SIZE
+    }
+
+    pub fn previous(self) -> Self {
+        Self(self.0.wrapping_sub(INSTRUCTION_SIZE))
+    }
+
+    /// The start of the instruction that this offset lies in.
+    pub fn aligned(self) -> Self {
+        Self(self.0 & !(INSTRUCTION_SIZE - 1))
+    }
+}
+
+impl Add<u64> for CodeOffset {
+    type Output = Self;
+    fn add(self, bytes: u64) -> Self {
+        Self(self.0.wrapping_add(bytes))
+    }
+}
+
+impl Sub for CodeOffset {
+    type Output = u64;
+    fn sub(self, earlier: Self) -> u64 {
+        self.0.wrapping_sub(earlier.0)
+    }
+}
+
+/// A function that has code of its own.
+#[derive(Clone, Debug)]
+pub struct Function {
+    /// The symbol's name, mangled.
+    pub name: String,
+    pub range: CodeRange,
+    pub is_kernel: bool,
+    /// Empty unless this is a kernel.
+    pub parameters: Vec<Parameter>,
+}
+
+/// Compiled GPU code for one architecture.
+pub struct Cubin {
+    image: Bytes,
+    sm: u32,
+    pub(crate) layout: Layout,
+    sections: Vec<CodeSection>,
+    functions: Vec<Function>,
+    has_lines: bool,
+    lines: OnceLock<Result<LineTable>>,
+    debug_info: OnceLock<Result<DebugInfo>>,
+    register_maps: OnceLock<Result<RegisterMaps>>,
+    frames: OnceLock<Result<FrameTable>>,
+}
+
+impl Cubin {
+    /// Reads an image as the compiler wrote it, or as the driver relocated it.
+    pub fn parse(image: Bytes) -> Result<Self> {
+        let elf = Elf::parse(&image)?;
+        let layout = elf.layout()?;
+        Ok(Self {
+            sm: elf.sm(),
+            functions: functions(&elf, &layout)?,
+            has_lines: !elf.section(".debug_line").is_empty(),
+            sections: layout.values().cloned().collect(),
+            layout,
+            image,
+            lines: OnceLock::new(),
+            debug_info: OnceLock::new(),
+            register_maps: OnceLock::new(),
+            frames: OnceLock::new(),
+        })
+    }
+
+    pub fn image(&self) -> &Bytes {
+        &self.image
+    }
+
+    /// The architecture: 90 for sm_90.
+    pub fn sm(&self) -> u32 {
+        self.sm
+    }
+
+    /// Whether it was built with `-G` or `-lineinfo`.
+    pub fn has_lines(&self) -> bool {
+        self.has_lines
+    }
+
+    /// In order of their code, which never overlaps.
+    pub fn functions(&self) -> &[Function] {
+        &self.functions
+    }
+
+    pub fn function_at(&self, pc: CodeOffset) -> Option<&Function> {
+        let index = self.functions.partition_point(|function| function.range.end <= pc);
+        self.functions.get(index).filter(|function| function.range.contains(&pc))
+    }
+
+    /// The instruction that `pc` lies in. Operands that the driver fills in on loading may read as 0.
+    pub fn instruction(&self, pc: CodeOffset) -> Option<Instruction> {
+        Some(Instruction::new(self.instruction_bytes(pc)?, self.sm))
+    }
+
+    pub(crate) fn instruction_bytes(&self, pc: CodeOffset) -> Option<[u8; 16]> {
+        let index = self.sections.partition_point(|section| section.range.end <= pc);
+        let section = self.sections.get(index).filter(|section| section.range.contains(&pc))?;
+        let at = section.file_offset + (pc.aligned() - section.range.start) as usize;
+        self.image.get(at..)?.first_chunk().copied()
+    }
+
+    /// Empty without `-G` or `-lineinfo`.
+    pub fn lines(&self) -> Result<&LineTable> {
+        self.parsed(&self.lines, |elf| {
+            LineTable::parse(&elf.relocated_section(&self.layout, ".debug_line")?, elf.section(".debug_str"))
+        })
+    }
+
+    /// Empty without `-G`.
+    pub fn debug_info(&self) -> Result<&DebugInfo> {
+        self.parsed(&self.debug_info, |elf| DebugInfo::parse(elf, &self.layout, self.lines()?))
+    }
+
+    pub(crate) fn register_maps(&self) -> Result<&RegisterMaps> {
+        self.parsed(&self.register_maps, |elf| RegisterMaps::parse(elf.section(".nv_debug_info_reg_sass")))
+    }
+
+    /// How to find the caller's registers from a frame that stands at `pc`.
+    pub fn frame_rules(&self, pc: CodeOffset) -> Option<FrameRules> {
+        let parse = |elf: &Elf| FrameTable::parse(elf.relocated_section(&self.layout, ".debug_frame")?);
+        self.parsed(&self.frames, parse).ok()?.rules_at(pc)
+    }
+
+    /// The source place of `pc` and of each call that was inlined to get there, innermost first.
+    pub fn source_frames(&self, pc: CodeOffset) -> Vec<SourceFrame<'_>> {
+        match (self.lines(), self.function_at(pc)) {
+            (Ok(lines), Some(function)) => lines.frames_at(pc, &function.name),
+            _ => Vec::new(),
+        }
+    }
+
+    fn parsed<'a, T>(
+        &self,
+        cell: &'a OnceLock<Result<T>>,
+        parse: impl FnOnce(&Elf) -> Result<T>,
+    ) -> Result<&'a T> {
+        cell.get_or_init(|| parse(&Elf::parse(&self.image)?)).as_ref().map_err(CubinError::clone)
+    }
+}
+
+fn functions(elf: &Elf, layout: &Layout) -> Result<Vec<Function>> {
+    const KERNEL_FLAG: u8 = 0x10;
+    let info: HashMap<_, _> = elf.sections_named(".nv.info.").map(|(_, name, data)| (name, data)).collect();
+    let mut found = Vec::new();
+    for (index, symbol) in elf.symbols.enumerate().filter(|(_, s)| s.st_type() == object::elf::STT_FUNC) {
+        let Some(start) = elf.code_offset(layout, index) else { continue };
+        let name = elf.symbols.symbol_name(LE, symbol)?;
+        found.push(Function {
+            name: String::from_utf8_lossy(name).into_owned(),
+            range: start..start + symbol.st_size(LE).min(u32::MAX.into()),
+            is_kernel: symbol.st_other().0 & KERNEL_FLAG != 0,
+            parameters: info.get(name).map(|section| attributes::parameters(section)).unwrap_or_default(),
+        });
+    }
+    found.sort_by_key(|function| function.range.start);
+    // An optimized kernel's size includes the private copies of the functions that it calls.
+    let mut limit = CodeOffset(u64::MAX);
+    for function in found.iter_mut().rev() {
+        function.range.end = function.range.end.min(limit);
+        limit = function.range.start;
+    }
+    found.retain(|function| !function.range.is_empty());
+    Ok(found)
+}

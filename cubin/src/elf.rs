@@ -1,0 +1,150 @@
+//! The ELF container of a cubin, and its relocations.
+
+use std::collections::BTreeMap;
+
+use object::elf::{self, FileHeader64};
+use object::read::elf::{FileHeader, Rel, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
+use object::{LittleEndian as LE, SectionIndex, SymbolIndex};
+
+use crate::cubin::{CodeOffset, CodeRange};
+use crate::error::{CubinError, Result};
+use crate::location::DataRef;
+
+type Header = FileHeader64<LE>;
+
+/// Offset 0 stays free, so that a field without a relocation never looks like code.
+const FIRST_CODE_OFFSET: u64 = 0x1000;
+/// Keeps the end of one section from being the start of the next.
+const SECTION_GAP: u64 = 0x100;
+/// Layouts fit in 32 bits, which leaves the upper half of an address to name the cubin.
+const MAX_CODE_OFFSET: u64 = 0xff00_0000;
+
+pub(crate) struct Elf<'a> {
+    data: &'a [u8],
+    header: &'a Header,
+    pub sections: SectionTable<'a, Header>,
+    pub symbols: SymbolTable<'a, Header>,
+}
+
+/// A section of code and its place in the cubin's layout.
+#[derive(Clone, Debug)]
+pub(crate) struct CodeSection {
+    pub range: CodeRange,
+    pub file_offset: usize,
+}
+
+/// Code sections by section index, which is also the order of their offsets.
+pub(crate) type Layout = BTreeMap<usize, CodeSection>;
+
+impl<'a> Elf<'a> {
+    pub fn parse(data: &'a [u8]) -> Result<Self> {
+        let header = Header::parse(data)?;
+        if header.e_machine(LE) != elf::EM_CUDA {
+            return Err(CubinError::NotCuda);
+        }
+        let sections = header.sections(LE, data)?;
+        let symbols = sections.symbols(LE, data, elf::SHT_SYMTAB)?;
+        Ok(Self { data, header, sections, symbols })
+    }
+
+    /// The architecture: 90 for sm_90. ELF ABI version 8 moved it up a byte.
+    pub fn sm(&self) -> u32 {
+        let shift = if self.header.e_ident.abi_version >= 8 { 8 } else { 0 };
+        (self.header.e_flags(LE).0 >> shift) & 0xff
+    }
+
+    /// The sections whose names start with `prefix`, each with the rest of its name.
+    pub fn sections_named(&self, prefix: &'a str) -> impl Iterator<Item = (usize, &'a [u8], &'a [u8])> {
+        self.sections.enumerate().filter_map(move |(index, section)| {
+            let rest = self.sections.section_name(LE, section).ok()?.strip_prefix(prefix.as_bytes())?;
+            Some((index.0, rest, section.data(LE, self.data).ok()?))
+        })
+    }
+
+    /// A section's bytes, empty if there is no such section.
+    pub fn section(&self, name: &'a str) -> &'a [u8] {
+        self.sections_named(name).find(|(_, rest, _)| rest.is_empty()).map_or(&[], |(_, _, data)| data)
+    }
+
+    pub fn layout(&self) -> Result<Layout> {
+        let mut layout = Layout::new();
+        let mut next = FIRST_CODE_OFFSET;
+        for (index, _, code) in self.sections_named(".text") {
+            let end = next + code.len() as u64;
+            if end > MAX_CODE_OFFSET {
+                return Err(CubinError::Damaged("it claims more than 4 GiB of code"));
+            }
+            let file_offset = self.sections.section(SectionIndex(index))?.sh_offset(LE) as usize;
+            layout.insert(index, CodeSection { range: CodeOffset(next)..CodeOffset(end), file_offset });
+            next = end.next_multiple_of(SECTION_GAP) + SECTION_GAP;
+        }
+        Ok(layout)
+    }
+
+    /// Where a symbol lies in the layout, if it names code. The driver may already have moved both the
+    /// symbol and its section.
+    pub fn code_offset(&self, layout: &Layout, index: SymbolIndex) -> Option<CodeOffset> {
+        let symbol = self.symbols.symbol(index).ok()?;
+        let section = self.symbols.symbol_section(LE, symbol, index).ok()??;
+        let range = &layout.get(&section.0)?.range;
+        let value = symbol.st_value(LE);
+        let within = value.checked_sub(self.sections.section(section).ok()?.sh_addr(LE)).unwrap_or(value);
+        (within <= range.end - range.start).then(|| range.start + within)
+    }
+
+    /// A debug section in which code addresses are [`CodeOffset`]s and data addresses are packed
+    /// [`DataRef`]s, whether or not the driver has relocated the image.
+    pub fn relocated_section(&self, layout: &Layout, name: &str) -> Result<Vec<u8>> {
+        let Some((target, header)) = self.sections.section_by_name(LE, name.as_bytes()) else {
+            return Ok(Vec::new());
+        };
+        let mut bytes = header.data(LE, self.data)?.to_vec();
+        for section in self.sections.iter().filter(|section| section.info_link(LE) == target) {
+            if let Some((entries, _)) = section.rela(LE, self.data)? {
+                for entry in entries {
+                    let (kind, symbol) = (entry.r_type(LE, false).0, entry.r_sym(LE, false));
+                    let addend = Some(entry.r_addend(LE) as u64);
+                    self.relocate(layout, &mut bytes, entry.r_offset(LE), kind, symbol, addend)?;
+                }
+            } else if let Some((entries, _)) = section.rel(LE, self.data)? {
+                for entry in entries {
+                    let (kind, symbol) = (entry.r_type(LE).0, entry.r_sym(LE));
+                    self.relocate(layout, &mut bytes, entry.r_offset(LE), kind, symbol, None)?;
+                }
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn relocate(
+        &self,
+        layout: &Layout,
+        bytes: &mut [u8],
+        offset: u64,
+        kind: u32,
+        symbol: u32,
+        addend: Option<u64>,
+    ) -> Result<()> {
+        const ADDRESS_64: u32 = 2;
+        const GENERIC_ADDRESS_64: u32 = 4;
+        if kind != ADDRESS_64 && kind != GENERIC_ADDRESS_64 {
+            return Ok(());
+        }
+        let field = bytes
+            .get_mut(offset as usize..)
+            .and_then(|rest| rest.first_chunk_mut::<8>())
+            .ok_or(CubinError::Damaged("a relocation lies outside its section"))?;
+        let index = SymbolIndex(symbol as usize);
+        // Without an explicit addend the field holds it, plus the symbol's address once relocated.
+        let stored = u64::from_le_bytes(*field);
+        let symbol_value = self.symbols.symbol(index)?.st_value(LE);
+        let is_placed = symbol_value > u64::from(u32::MAX) && stored >= symbol_value;
+        let addend = addend.unwrap_or(if is_placed { stored - symbol_value } else { stored });
+        let value = match self.code_offset(layout, index) {
+            Some(code) => code.0.wrapping_add(addend),
+            None => DataRef { symbol, offset: addend as u32 }.pack(),
+        };
+        *field = value.to_le_bytes();
+        Ok(())
+    }
+}

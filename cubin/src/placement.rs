@@ -1,0 +1,60 @@
+//! Where the driver put one loaded copy of a cubin.
+
+use std::collections::{BTreeMap, HashMap};
+
+use object::LittleEndian as LE;
+use object::read::elf::{SectionHeader, Sym};
+
+use crate::cubin::{CodeOffset, CodeRange, Cubin};
+use crate::elf::Elf;
+use crate::error::Result;
+use crate::location::DataRef;
+
+/// Translates between a cubin's own offsets and GPU addresses. With lazy loading, a function has no
+/// address until it is first needed.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    by_address: BTreeMap<u64, CodeRange>,
+    by_offset: BTreeMap<CodeOffset, (CodeOffset, u64)>,
+    data: HashMap<u32, u64>,
+}
+
+impl Placement {
+    /// Reads the addresses from the driver's relocated image of `cubin`.
+    pub fn read(cubin: &Cubin, relocated: &[u8]) -> Result<Self> {
+        let elf = Elf::parse(relocated)?;
+        let mut placement = Self::default();
+        for (index, section) in elf.sections.enumerate() {
+            placement.place_section(cubin, index.0, section.sh_addr(LE));
+        }
+        // Shared memory offsets and unplaced data have small values.
+        placement.data = (elf.symbols.enumerate())
+            .map(|(index, symbol)| (index.0 as u32, symbol.st_value(LE)))
+            .filter(|&(_, address)| address > u64::from(u32::MAX))
+            .collect();
+        Ok(placement)
+    }
+
+    /// Records that the driver has loaded a section of code.
+    pub fn place_section(&mut self, cubin: &Cubin, section: usize, address: u64) {
+        if let Some(section) = cubin.layout.get(&section).filter(|_| address != 0) {
+            self.by_address.insert(address, section.range.clone());
+            self.by_offset.insert(section.range.start, (section.range.end, address));
+        }
+    }
+
+    pub fn offset_of(&self, address: u64) -> Option<CodeOffset> {
+        let (start, range) = self.by_address.range(..=address).next_back()?;
+        (address - start < range.end - range.start).then(|| range.start + (address - start))
+    }
+
+    pub fn address_of(&self, offset: CodeOffset) -> Option<u64> {
+        let (&start, &(end, address)) = self.by_offset.range(..=offset).next_back()?;
+        (offset < end).then(|| address.wrapping_add(offset - start))
+    }
+
+    /// The address in global memory of a `__device__` or `__constant__` variable.
+    pub fn data_address(&self, data: DataRef) -> Option<u64> {
+        self.data.get(&data.symbol)?.checked_add(data.offset.into())
+    }
+}

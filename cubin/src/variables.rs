@@ -1,0 +1,156 @@
+//! Where a variable's value is at a given instruction, and where it is nowhere.
+
+use std::cmp::Reverse;
+
+use crate::cubin::{CodeOffset, CodeRange, Cubin, Function};
+use crate::dies::DieId;
+use crate::location::{DataRef, Location, PtxRegister};
+use crate::register_map::{Residence, Slot};
+use crate::sass::{Accesses, Flow};
+
+/// Where a live variable is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// For each 32-bit word, lowest first, all its copies. The first copy is the one to read.
+    Words(Vec<Vec<Slot>>),
+    /// At the generic address that these two words hold.
+    Indirect(Vec<Vec<Slot>>),
+    /// In local memory, at this distance from the frame address.
+    Frame(i64),
+    /// In constant bank 0.
+    Parameter(u32),
+    Shared(u32),
+    Global(DataRef),
+    Constant(u64),
+}
+
+impl Cubin {
+    /// Where `variable` is at `pc`, or `None` if its value is gone or not there yet.
+    ///
+    /// For a frame that waits for a call to return, `pc` is the return address less one. That lies inside
+    /// the call instruction, where only what survives a call counts.
+    pub fn locate(&self, variable: DieId, pc: CodeOffset) -> Option<Storage> {
+        let info = self.debug_info().ok()?;
+        let (_, location) = (info.get(variable)?.locations.iter())
+            .find(|(range, _)| range.as_ref().is_none_or(|range| range.contains(&pc)))?;
+        Some(match *location {
+            Location::Register(register) => {
+                let size = info.size_of(info.type_of(variable)?)?;
+                Storage::Words(self.words(register, size, pc)?)
+            }
+            Location::Indirect(register) => Storage::Indirect(self.words(register, 8, pc)?),
+            Location::Frame(offset) => {
+                (pc >= self.body_start(self.function_at(pc)?)).then_some(Storage::Frame(offset))?
+            }
+            Location::Parameter(offset) => Storage::Parameter(offset),
+            Location::Shared(offset) => Storage::Shared(offset),
+            Location::Global(data) => Storage::Global(data),
+            Location::Constant(bits) => Storage::Constant(bits),
+        })
+    }
+
+    /// The storage of a variable that stays in one place for as long as its module or block lives.
+    pub fn fixed_storage(&self, variable: DieId) -> Option<Storage> {
+        match self.debug_info().ok()?.get(variable)?.locations[..] {
+            [(None, Location::Parameter(_) | Location::Shared(_) | Location::Global(_))] => {
+                self.locate(variable, CodeOffset(0))
+            }
+            _ => None,
+        }
+    }
+
+    /// [`Self::locate`] for every part of `function` in which the variable is alive.
+    pub fn live_ranges(&self, variable: DieId, function: &Function) -> Vec<(CodeRange, Storage)> {
+        let Some(die) = self.debug_info().ok().and_then(|info| info.get(variable)) else { return Vec::new() };
+        let mut edges = vec![function.range.start, self.body_start(function), function.range.end];
+        for (range, location) in &die.locations {
+            edges.extend(range.iter().flat_map(|range| [range.start, range.end]));
+            if let Location::Register(register) | Location::Indirect(register) = *location {
+                for residence in self.residences(function, register) {
+                    let (first, last) = (function.range.start + residence.first, function.range.start + residence.last);
+                    edges.extend([first, first.next(), last.next()]);
+                    if !residence.slot.survives_calls() {
+                        let within = (first.0..=last.0.min(function.range.end.0)).step_by(16).map(CodeOffset);
+                        edges.extend(within.filter(|&pc| self.is_call(pc)).flat_map(|pc| [pc + 1, pc.next()]));
+                    }
+                }
+            }
+        }
+        edges.retain(|edge| (function.range.start..=function.range.end).contains(edge));
+        edges.sort_unstable();
+        edges.dedup();
+        edges.windows(2).filter_map(|pair| Some((pair[0]..pair[1], self.locate(variable, pair[0])?))).collect()
+    }
+
+    /// The first instruction after a function's prologue, where its arguments can be read.
+    pub fn body_start(&self, function: &Function) -> CodeOffset {
+        let start = function.range.start;
+        let (Ok(info), Ok(lines)) = (self.debug_info(), self.lines()) else { return start };
+        // Optimized code has no prologue to speak of.
+        let Some(subprogram) = info.subprogram(start) else { return start };
+        if let Some(second) = lines.rows(&function.range).get(1) {
+            return second.address;
+        }
+        // A function written on one line has one row. Its body starts once every argument has arrived.
+        let arrivals = info[subprogram].children.iter().filter_map(|&child| match info[child].locations.first() {
+            Some(&(_, Location::Register(register))) => {
+                let residences = self.residences(function, register);
+                let arrival = |word| residences.iter().filter(|r| r.word == word).map(|r| r.first).min();
+                (0..4).filter_map(arrival).max().map(|offset| (start + offset).next())
+            }
+            _ => info[child].code.as_ref().map(|scope| scope.start),
+        });
+        arrivals.max().filter(|pc| function.range.contains(pc)).unwrap_or(start)
+    }
+
+    fn residences(&self, function: &Function, register: PtxRegister) -> &[Residence] {
+        self.register_maps().map_or(&[], |maps| maps.residences(&function.name, register))
+    }
+
+    fn is_call(&self, pc: CodeOffset) -> bool {
+        self.instruction(pc).is_some_and(|instruction| instruction.flow() == Flow::Call)
+    }
+
+    fn words(&self, register: PtxRegister, size: u64, pc: CodeOffset) -> Option<Vec<Vec<Slot>>> {
+        let function = self.function_at(pc)?;
+        let offset = pc.aligned() - function.range.start;
+        let in_call = pc != pc.aligned() && self.is_call(pc);
+        let mut live: Vec<_> = (self.residences(function, register).iter())
+            .filter(|residence| (residence.first..=residence.last).contains(&offset))
+            .filter(|residence| residence.first < offset || self.holds_on_arrival(residence.slot, pc.aligned()))
+            .filter(|residence| !in_call || residence.slot.survives_calls())
+            .collect();
+        // A register can stay listed after a spill has reused it, so the stack comes first, then the newest.
+        live.sort_by_key(|residence| (!matches!(residence.slot, Slot::Stack { .. }), Reverse(residence.first)));
+        (0..size.div_ceil(4) as usize)
+            .map(|word| {
+                let copies: Vec<_> = live.iter().filter(|r| r.word == word).map(|r| r.slot).collect();
+                (!copies.is_empty()).then_some(copies)
+            })
+            .collect()
+    }
+
+    /// Whether a residence that starts at `pc` is good before that instruction has run. Mostly it is the
+    /// instruction that writes the value, but a value can also be alive on entry to a basic block.
+    fn holds_on_arrival(&self, slot: Slot, pc: CodeOffset) -> bool {
+        const MOVE_REGISTER: u16 = 0x202;
+        const MOVE_IMMEDIATE: u16 = 0x802;
+        let (Some(bytes), Some(instruction)) = (self.instruction_bytes(pc), self.instruction(pc)) else {
+            return false;
+        };
+        let starts_block = self.instruction(pc.previous()).is_some_and(|before| before.flow() != Flow::Next);
+        let (Slot::Register(register) | Slot::UpperHalf(register)) = slot else {
+            return starts_block && instruction.accesses() == Accesses::None;
+        };
+        let (opcode, target, source) = (u16::from_le_bytes([bytes[0], bytes[1]]) & 0xfff, bytes[2], bytes[4]);
+        let written = match (opcode, instruction.accesses()) {
+            _ if instruction.flow() != Flow::Next => 0,
+            (MOVE_REGISTER, _) if target == register && source == register => return true,
+            (MOVE_REGISTER | MOVE_IMMEDIATE, _) => 1,
+            (_, Accesses::One(access)) => access.result.map_or(0, |(_, count)| count),
+            // Any other instruction may have a 64-bit result, which takes an aligned pair.
+            _ => 2 - target % 2,
+        };
+        starts_block && !(target..target.saturating_add(written)).contains(&register)
+    }
+}
