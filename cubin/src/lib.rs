@@ -1,1 +1,3 @@
 //! Fatbins, cubins, their debug information and SASS: bytes in, facts out.
+
+pub mod sass;

@@ -1,0 +1,122 @@
+//! Whether an instruction runs, and what runs after it.
+
+use super::{INSTRUCTION_SIZE, Instruction};
+
+/// PT, the predicate that is always true.
+const TRUE_PREDICATE: u8 = 7;
+
+/// The `@P0` or `@!P0` before an instruction.
+///
+/// On an instruction of the uniform datapath (`UMOV`, `UTMALDG`, ...) it names a uniform predicate instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Guard {
+    /// 7 is always true.
+    pub predicate: u8,
+    pub negated: bool,
+}
+
+impl Guard {
+    pub fn is_always(&self) -> bool {
+        self.predicate == TRUE_PREDICATE && !self.negated
+    }
+
+    /// Whether a lane runs the instruction. Bit n of `predicates` is its Pn.
+    pub fn holds(&self, predicates: u8) -> bool {
+        let value = self.predicate >= TRUE_PREDICATE || predicates >> self.predicate & 1 == 1;
+        value != self.negated
+    }
+}
+
+/// What an instruction does to control in the lanes where its guard holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    Branch {
+        /// The target is this instruction's address plus `offset`.
+        offset: i64,
+        /// Depends on more than the guard: a second predicate, a uniform one, or the warp's divergence.
+        conditional: bool,
+    },
+    Call,
+    Return,
+    Exit,
+    /// A jump through a register or to an absolute address.
+    IndirectBranch,
+    Trap,
+    /// Waits for other warps of the block. `BAR.ARV` does not wait and is `Next`.
+    BlockBarrier {
+        /// `None` if it is in a register.
+        id: Option<u8>,
+        /// `None` for the whole block, or if it is in a register.
+        threads: Option<u16>,
+    },
+    /// Waits for the other blocks of the cluster.
+    ClusterBarrier,
+    /// The warp may switch to other lanes here.
+    Converge,
+}
+
+impl Instruction {
+    pub fn guard(&self) -> Guard {
+        self.predicate_at(12)
+    }
+
+    pub fn flow(&self) -> Flow {
+        match self.opcode() {
+            0x947 => self.branch(self.branch_has_condition()),
+            0x547 => self.branch(true), // BRA with a uniform predicate
+            0x343 | 0x943 | 0xb43 | 0x344 | 0x944 => Flow::Call,
+            0x950 => Flow::Return,
+            0x94d | 0x95b => Flow::Exit,                           // EXIT, KILL
+            0x949 | 0x958 | 0x94c | 0x959 => Flow::IndirectBranch, // BRX, BRXU, JMX, JMXU
+            0x54a | 0x74a | 0x94a | 0xb4a => Flow::IndirectBranch, // JMP
+            0x95c => Flow::Trap,
+            0x31d | 0x51d | 0x91d | 0xb1d => self.block_barrier(),
+            0xdc7 => Flow::ClusterBarrier,
+            0x941 | 0x942 | 0x946 | 0x91b => Flow::Converge, // BSYNC, BREAK, YIELD, ENDCOLLECTIVE
+            0x348 | 0x948 | 0xb48 | 0xd48 => Flow::Converge, // WARPSYNC
+            0x35d | 0x95d | 0xb5d | 0xd5d => Flow::Converge, // NANOSLEEP
+            _ => Flow::Next,
+        }
+    }
+
+    pub(super) fn predicate_at(&self, first_bit: u32) -> Guard {
+        Guard { predicate: self.field(first_bit..first_bit + 3) as u8, negated: self.bit(first_bit + 3) }
+    }
+
+    fn branch_has_condition(&self) -> bool {
+        // .U, .DIV or .CONV
+        let depends_on_other_lanes = self.field(32..34) != 0;
+        depends_on_other_lanes || !self.predicate_at(87).is_always()
+    }
+
+    fn branch(&self, conditional: bool) -> Flow {
+        let mut words = self.signed_field(34..82);
+        if self.sm >= 90 {
+            words = words << 8 | self.field(16..24) as i64;
+        }
+        Flow::Branch { offset: INSTRUCTION_SIZE as i64 + 4 * words, conditional }
+    }
+
+    fn block_barrier(&self) -> Flow {
+        const ARRIVE: u64 = 1;
+        const SYNC_ALL: u64 = 4;
+        match self.field(77..80) {
+            ARRIVE => Flow::Next,
+            SYNC_ALL => Flow::BlockBarrier { id: None, threads: None },
+            _ => {
+                let (id_is_immediate, threads_is_immediate) = match self.opcode() {
+                    0xb1d => (true, true),
+                    0x91d => (true, false),
+                    0x51d => (false, true),
+                    _ => (false, false),
+                };
+                let threads = self.field(42..54) as u16;
+                Flow::BlockBarrier {
+                    id: id_is_immediate.then_some(self.field(54..58) as u8),
+                    threads: (threads_is_immediate && threads != 0).then_some(threads),
+                }
+            }
+        }
+    }
+}
