@@ -1,0 +1,152 @@
+//! What /proc says about a process, and the ELF files that it has loaded.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+
+use super::{HostAddress, HostError, Mapping, Result, Tid, map_file};
+
+pub(super) fn thread_ids(pid: Tid) -> Vec<Tid> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Tid)).collect()
+}
+
+/// The /proc directory of a live thread. That of a leader which has exited shows no memory and no files.
+fn proc_directory(pid: Tid) -> PathBuf {
+    let directory = |tid| PathBuf::from(format!("/proc/{tid}"));
+    let is_live = |tid: &Tid| directory(*tid).join("exe").read_link().is_ok();
+    directory(Some(pid).filter(is_live).or_else(|| thread_ids(pid).into_iter().find(is_live)).unwrap_or(pid))
+}
+
+fn read_proc(pid: Tid, name: &str) -> Result<Vec<u8>> {
+    let path = proc_directory(pid).join(name);
+    fs::read(&path).map_err(HostError::file(path))
+}
+
+/// Each file that is mapped from its start, in the order of addresses.
+pub fn mapped_files(pid: Tid) -> Result<Vec<Mapping>> {
+    let mut files: Vec<Mapping> = Vec::new();
+    let mut indices: HashMap<PathBuf, usize> = HashMap::new();
+    for mapping in read_proc(pid, "maps")?.split(|byte| *byte == b'\n').filter_map(parse_mapping) {
+        match indices.get(&mapping.path).copied() {
+            Some(index) => files[index].end = mapping.end,
+            None if mapping.offset == 0 => {
+                indices.insert(mapping.path.clone(), files.len());
+                files.push(mapping);
+            }
+            None => {}
+        }
+    }
+    Ok(files)
+}
+
+/// A line is `START-END PERMISSIONS OFFSET DEVICE INODE PATH`, and the path need not be UTF-8.
+fn parse_mapping(line: &[u8]) -> Option<Mapping> {
+    let (fields, path) = line.split_at(line.iter().position(|byte| *byte == b'/')?);
+    let fields: Vec<_> = std::str::from_utf8(fields).ok()?.split_whitespace().collect();
+    let [range, _, offset, _, _] = fields[..] else { return None };
+    let (start, end) = range.split_once('-')?;
+    let number = |text| u64::from_str_radix(text, 16).ok();
+    Some(Mapping {
+        start: number(start)?,
+        end: number(end)?,
+        offset: number(offset)?,
+        path: OsStr::from_bytes(path).into(),
+    })
+}
+
+/// Where we find the file that the process knows by this absolute path.
+pub fn path_in(pid: Tid, path: &Path) -> PathBuf {
+    let directory = proc_directory(pid);
+    match (directory.join("ns/mnt").read_link(), fs::read_link("/proc/self/ns/mnt")) {
+        (Ok(theirs), Ok(ours)) if theirs != ours => {
+            directory.join("root").join(path.strip_prefix("/").unwrap_or(path))
+        }
+        _ => path.to_owned(),
+    }
+}
+
+pub fn auxv(pid: Tid) -> Result<Vec<u8>> {
+    read_proc(pid, "auxv")
+}
+
+pub fn auxv_value(auxv: &[u8], key: u64) -> Option<u64> {
+    let entry = auxv.chunks_exact(16).find(|entry| entry[..8] == key.to_ne_bytes())?;
+    entry[8..].try_into().ok().map(u64::from_ne_bytes)
+}
+
+/// An ELF file at its place in a process.
+#[derive(Clone)]
+pub struct LoadedFile {
+    path: PathBuf,
+    bytes: Bytes,
+    bias: u64,
+}
+
+impl std::fmt::Debug for LoadedFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} with bias {:#x}", self.path, self.bias)
+    }
+}
+
+impl LoadedFile {
+    pub fn open(pid: Tid, mapping: &Mapping) -> Result<Self> {
+        let bytes = map_file(&path_in(pid, &mapping.path))
+            .or_else(|error| map_deleted_file(pid, mapping).ok_or(error))
+            .map_err(HostError::file(&mapping.path))?;
+        let mut file = Self { path: mapping.path.clone(), bytes, bias: 0 };
+        let first = file.elf().and_then(|elf| {
+            elf.segments().next().map(|segment| segment.address().wrapping_sub(segment.file_range().0))
+        });
+        file.bias = mapping.start.wrapping_sub(first.ok_or_else(|| HostError::NotElf(mapping.path.clone()))?);
+        Ok(file)
+    }
+
+    /// As the process knows it.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn symbol(&self, name: &str) -> Option<HostAddress> {
+        let elf = self.elf()?;
+        let mut defined = elf.dynamic_symbols().chain(elf.symbols()).filter(ObjectSymbol::is_definition);
+        let symbol = defined.find(|symbol| symbol.name_bytes() == Ok(name.as_bytes()))?;
+        Some(HostAddress(symbol.address().wrapping_add(self.bias)))
+    }
+
+    /// The mangled name of the function that contains the address.
+    pub fn function_at(&self, address: HostAddress) -> Option<String> {
+        let elf = self.elf()?;
+        let address = address.0.wrapping_sub(self.bias);
+        let symbol = elf.dynamic_symbols().chain(elf.symbols()).find(|symbol| {
+            symbol.kind() == SymbolKind::Text
+                && !symbol.is_undefined()
+                && address.wrapping_sub(symbol.address()) < symbol.size().max(1)
+        })?;
+        Some(String::from_utf8_lossy(symbol.name_bytes().ok()?).into_owned())
+    }
+
+    /// As it is in the file.
+    pub fn section(&self, name: &str) -> Option<Bytes> {
+        Some(self.bytes.slice_ref(self.elf()?.section_by_name(name)?.data().ok()?))
+    }
+
+    /// Parsing reads only the headers, so it is cheap enough to repeat.
+    fn elf(&self) -> Option<ElfFile64<'_, LittleEndian>> {
+        ElfFile64::parse(&*self.bytes).ok()
+    }
+}
+
+/// A long job outlives rebuilds and upgrades. `map_files` needs privileges, and `exe` does not.
+fn map_deleted_file(pid: Tid, mapping: &Mapping) -> Option<Bytes> {
+    let directory = proc_directory(pid);
+    let mapped = fs::read_dir(directory.join("map_files")).into_iter().flatten().flatten();
+    let mut links = [directory.join("exe")].into_iter().chain(mapped.map(|entry| entry.path()));
+    map_file(&links.find(|link| link.read_link().is_ok_and(|target| target == mapping.path))?).ok()
+}

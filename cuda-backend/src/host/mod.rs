@@ -1,0 +1,28 @@
+//! The host side of a live program: all-stop debugging of an x86-64 Linux process through ptrace.
+//!
+//! A [`Process`] belongs to the thread that launched or attached it, as ptrace requires. Its owner calls
+//! [`Process::poll`] after every SIGCHLD, and right after [`Process::resume`] and [`Process::proceed`].
+
+mod call;
+mod control;
+mod end;
+mod error;
+mod files;
+mod linker;
+mod memory;
+mod process;
+mod start;
+mod status;
+#[allow(unsafe_code)]
+mod sys;
+mod task;
+mod terminal;
+mod types;
+mod watch;
+
+pub use error::{HostError, Result};
+pub use files::{LoadedFile, auxv, auxv_value, mapped_files, path_in};
+pub use linker::Linker;
+pub use process::Process;
+pub use sys::map_file;
+pub use types::*;

@@ -1,0 +1,183 @@
+//! A traced process, and what can be read and changed in it.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+
+use super::call::FreeRun;
+use super::memory::{Memory, Owner};
+use super::sys::{self, RegisterSet};
+use super::task::{State, Task};
+use super::terminal::Terminal;
+use super::watch::DebugRegisters;
+use super::{Exit, HostAddress, HostError, Registers, Result, Signal, Thread, Tid, Watchpoint};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Life {
+    Traced,
+    /// `poll` has yet to report it.
+    Exited(Exit),
+    /// Its exit is reported, or we have detached.
+    Gone,
+}
+
+/// Dropping it kills a launched program and detaches from an attached one.
+pub struct Process {
+    pub(super) pid: Tid,
+    pub(super) launched: bool,
+    pub(super) life: Life,
+    /// As the owner sees it: resumed, with no event since.
+    pub(super) running: bool,
+    pub(super) tasks: BTreeMap<Tid, Task>,
+    pub(super) new_threads_run: bool,
+    pub(super) last_reported: Option<Tid>,
+    pub(super) memory: Memory,
+    pub(super) debug_registers: DebugRegisters,
+    pub(super) passed_signals: Vec<Signal>,
+    pub(super) free_run: Option<FreeRun>,
+    pub(super) passed_hooks: Vec<HostAddress>,
+    pub(super) terminal: Option<Terminal>,
+    /// The kernel takes ptrace requests only from the thread that attached.
+    not_send: PhantomData<*const ()>,
+}
+
+impl std::fmt::Debug for Process {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Process")
+            .field("pid", &self.pid)
+            .field("running", &self.running)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Process {
+    /// `pid` has just been seized.
+    pub(super) fn new(pid: Tid, launched: bool, memory: Memory) -> Self {
+        Self {
+            pid,
+            launched,
+            life: Life::Traced,
+            running: false,
+            tasks: BTreeMap::from([(pid, Task::new(pid, State::Running, None))]),
+            new_threads_run: false,
+            last_reported: None,
+            memory,
+            debug_registers: DebugRegisters::default(),
+            passed_signals: Vec::new(),
+            free_run: None,
+            passed_hooks: Vec::new(),
+            terminal: None,
+            not_send: PhantomData,
+        }
+    }
+
+    pub fn pid(&self) -> Tid {
+        self.pid
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running
+    }
+
+    /// The live threads, the leader first.
+    pub fn threads(&self) -> Vec<Thread> {
+        let live = self.tasks.values().filter(|task| task.state != State::Exiting);
+        let mut threads: Vec<_> = live
+            .map(|&Task { tid, .. }| {
+                let name = std::fs::read(format!("/proc/{}/task/{tid}/comm", self.pid)).unwrap_or_default();
+                Thread { tid, name: String::from_utf8_lossy(name.trim_ascii_end()).into_owned() }
+            })
+            .collect();
+        threads.sort_by_key(|thread| thread.tid != self.pid);
+        threads
+    }
+
+    /// The program's own bytes, without our int3s. Short if the mapping ends. Works while it runs.
+    pub fn read(&self, address: HostAddress, length: usize) -> Result<Vec<u8>> {
+        self.memory.read(address, length)
+    }
+
+    /// Breakpoints and hooks in the range stay in place.
+    pub fn write(&mut self, address: HostAddress, bytes: &[u8]) -> Result<()> {
+        self.memory.write(address, bytes)
+    }
+
+    pub fn registers(&self, tid: Tid) -> Result<Registers> {
+        self.stopped_task(tid)?;
+        Ok(Registers { general: sys::general(tid)?, fxsave: sys::register_set(tid, RegisterSet::Fxsave)? })
+    }
+
+    pub fn set_registers(&mut self, tid: Tid, registers: &Registers) -> Result<()> {
+        self.stopped_task(tid)?;
+        if registers.fxsave.len() != 512 {
+            return Err(HostError::FxsaveSize(registers.fxsave.len()));
+        }
+        sys::set_general(tid, registers.general)?;
+        sys::set_register_set(tid, RegisterSet::Fxsave, &registers.fxsave)?;
+        if let Some(task) = self.tasks.get_mut(&tid) {
+            task.visit.take_if(|visit| visit.address != registers.pc());
+        }
+        Ok(())
+    }
+
+    /// The `siginfo_t` of the thread's stop.
+    pub fn siginfo(&self, tid: Tid) -> Result<Vec<u8>> {
+        let info = self.stopped_task(tid)?.caught.map_or_else(|| sys::signal_info(tid), Ok)?;
+        Ok(info.0.to_vec())
+    }
+
+    /// A breakpoint of the client's. A thread that is resumed on one hits it again.
+    pub fn set_breakpoint(&mut self, address: HostAddress, wanted: bool) -> Result<()> {
+        self.memory.set_trap(address, Owner::Client, wanted)
+    }
+
+    /// A breakpoint of our own, which gives [`Event::Hook`](super::Event::Hook) once for each arrival.
+    pub fn set_hook(&mut self, address: HostAddress, wanted: bool) -> Result<()> {
+        self.memory.set_trap(address, Owner::Hook, wanted)
+    }
+
+    /// Replaces the watchpoints of all threads, present and future. On an error the old ones stay.
+    pub fn set_watchpoints(&mut self, watchpoints: &[Watchpoint]) -> Result<()> {
+        let wanted = DebugRegisters::covering(watchpoints)?;
+        if wanted == self.debug_registers {
+            return Ok(());
+        }
+        self.stop_tasks()?;
+        // One thread shows whether the kernel accepts them. Each gets the right ones when it next runs.
+        let tried = self
+            .tasks
+            .values_mut()
+            .find(|task| task.is_stopped())
+            .map_or(Ok(()), |task| task.install(&wanted));
+        if tried.is_ok() {
+            self.debug_registers = wanted;
+        }
+        if self.running {
+            self.advance()?;
+        }
+        tried
+    }
+
+    /// Replaces the signals that are delivered without a stop, except to a thread that is stepping.
+    ///
+    /// Job control stops the program only with a signal in this list. Otherwise resuming it wins.
+    pub fn pass_signals(&mut self, signals: &[Signal]) {
+        self.passed_signals = signals.to_vec();
+    }
+
+    pub(super) fn stopped_task(&self, tid: Tid) -> Result<&Task> {
+        match self.tasks.get(&tid) {
+            _ if self.life != Life::Traced => Err(HostError::Exited),
+            Some(task) if task.is_stopped() => Ok(task),
+            Some(task) if task.state != State::Exiting && self.running => Err(HostError::Running),
+            _ => Err(HostError::NoThread(tid)),
+        }
+    }
+
+    pub(super) fn lend_terminal(&mut self) {
+        self.terminal.iter_mut().for_each(Terminal::lend);
+    }
+
+    pub(super) fn take_terminal_back(&mut self) {
+        self.terminal.iter_mut().for_each(Terminal::take_back);
+    }
+}
