@@ -6,7 +6,7 @@ use super::error::unless_killed;
 use super::memory::{Lifted, Owner};
 use super::process::Life;
 use super::sys::{self, General, RegisterSet, SignalInfo};
-use super::task::{State, Task, is_blocked, restart_code};
+use super::task::{State, Task, has_timeout, is_blocked};
 use super::{Cause, HostAddress, HostError, Process, Registers, Result, Signal, Tid, auxv, auxv_value};
 
 const RED_ZONE: u64 = 128;
@@ -69,27 +69,19 @@ struct Saved {
 }
 
 impl Saved {
-    fn of(tid: Tid) -> Result<Self> {
+    fn of(task: &Task) -> Result<Self> {
+        let tid = task.tid;
+        let general = task.starting_afresh(sys::general(tid)?);
         let fetch = |set| sys::register_set(tid, set).map(|bytes| (set, bytes));
         let (extended_set, extended) = fetch(RegisterSet::Xsave).or_else(|_| fetch(RegisterSet::Fxsave))?;
-        Ok(Self { general: sys::general(tid)?, extended_set, extended, signal_mask: sys::signal_mask(tid)? })
+        Ok(Self { general, extended_set, extended, signal_mask: sys::signal_mask(tid)? })
     }
 
-    fn restore(mut self, tid: Tid) -> Result<()> {
-        // If the function slept, the kernel has forgotten how to finish the thread's own sleep, which would
-        // fail with EINTR. Starting it afresh can only make it longer.
-        if has_timeout(&self.general) && self.general[Registers::ORIG_RAX] != libc::SYS_restart_syscall as u64
-        {
-            self.general[Registers::RAX] = restart_code::ERESTARTNOHAND as u64;
-        }
+    fn restore(self, tid: Tid) -> Result<()> {
         sys::set_general(tid, self.general)?;
         sys::set_register_set(tid, self.extended_set, &self.extended)?;
         sys::set_signal_mask(tid, self.signal_mask)
     }
-}
-
-fn has_timeout(registers: &General) -> bool {
-    is_blocked(registers) && registers[Registers::RAX] as i64 == restart_code::ERESTART_RESTARTBLOCK
 }
 
 impl Process {
@@ -100,7 +92,7 @@ impl Process {
             return Err(HostError::Running);
         }
         let tid = self.choose_caller().ok_or(HostError::Exited)?;
-        let saved = Saved::of(tid)?;
+        let saved = Saved::of(self.stopped_task(tid)?)?;
         // Code that is sure to exist, and never runs again.
         let entry = auxv_value(&auxv(self.pid)?, libc::AT_ENTRY).ok_or(HostError::Exited)?;
         let stack = saved.general[Registers::RSP].wrapping_sub(RED_ZONE) & !15;

@@ -119,12 +119,16 @@ impl Process {
     }
 
     fn absorb_stop(&mut self, tid: Tid, signal: Signal, event: i32) -> Result<()> {
+        self.task(tid).note_timed_call()?;
         match event {
             0 if signal == SYSCALL_STOP => {
                 // A step over an int3 has got as far as into the system call that was under it.
                 let is_free = self.free_run.is_some();
+                if let Some(visit) = self.task(tid).visit.take() {
+                    // It has to be back before the thread can come round again.
+                    let _ = self.memory.refresh(visit.address);
+                }
                 let task = self.task(tid);
-                task.visit = None;
                 task.stepping = task.is_asked_to_step() && !is_free;
                 task.carry_on()
             }
@@ -137,6 +141,13 @@ impl Process {
             libc::PTRACE_EVENT_EXIT => {
                 *self.task(tid) = Task::new(tid, State::Exiting, None);
                 unless_killed(sys::restart(tid, Restart::Continue, None)).map(drop)
+            }
+            libc::PTRACE_EVENT_VFORK_DONE => {
+                // The int3s may still be lifted, so the thread must get no further than out of vfork.
+                sys::interrupt(tid)?;
+                self.task(tid).carry_on()?;
+                self.task(tid).state = State::Stopping;
+                Ok(())
             }
             _ => self.task(tid).carry_on(),
         }

@@ -58,6 +58,9 @@ pub(super) struct Task {
     pub to_deliver: Vec<SignalInfo>,
     pub resent: Vec<Resent>,
     pub debug_registers: DebugRegisters,
+    /// The pc and number of the last system call with a timeout that a stop interrupted. From its second
+    /// interruption on, the registers show only `restart_syscall`.
+    timed_call: Option<(u64, u64)>,
 }
 
 impl Task {
@@ -74,6 +77,7 @@ impl Task {
             to_deliver: Vec::new(),
             resent: Vec::new(),
             debug_registers: DebugRegisters::default(),
+            timed_call: None,
         }
     }
 
@@ -108,6 +112,27 @@ impl Task {
         Ok(confirmed)
     }
 
+    pub fn note_timed_call(&mut self) -> Result<()> {
+        let registers = sys::general(self.tid)?;
+        if has_timeout(&registers) && registers[Registers::ORIG_RAX] != libc::SYS_restart_syscall as u64 {
+            self.timed_call = Some((registers[Registers::RIP], registers[Registers::ORIG_RAX]));
+        }
+        Ok(())
+    }
+
+    /// The registers that make an interrupted system call with a timeout start from the beginning. Once
+    /// the thread has slept elsewhere, the kernel can no longer finish it, and would fail it with EINTR.
+    pub fn starting_afresh(&self, mut registers: sys::General) -> sys::General {
+        if let Some((pc, number)) = self.timed_call
+            && has_timeout(&registers)
+            && registers[Registers::RIP] == pc
+        {
+            registers[Registers::ORIG_RAX] = number;
+            registers[Registers::RAX] = ERESTARTNOHAND as u64;
+        }
+        registers
+    }
+
     pub fn install(&mut self, wanted: &DebugRegisters) -> Result<()> {
         if self.debug_registers != *wanted {
             // Recorded first, so that a failure half-way is undone by installing the old ones.
@@ -119,15 +144,17 @@ impl Task {
 
     pub fn resend(&mut self, pid: Tid, original: SignalInfo, is_news: bool) -> Result<()> {
         self.resent.push(Resent { original, is_news });
-        unless_killed(sys::signal_thread(pid, self.tid, original.signal())).map(drop)
+        unless_killed(sys::signal_thread(pid, self.tid, original)).map(drop)
     }
 
     /// Recognizes a signal from `resend`.
     pub fn take_resent(&mut self, info: &SignalInfo) -> Option<Resent> {
         // In another PID namespace we have no PID, which shows as 0.
         let from_us = info.code() == libc::SI_TKILL && [0, std::process::id() as i32].contains(&info.pid());
-        let index =
-            self.resent.iter().position(|resent| from_us && resent.original.signal() == info.signal())?;
+        let is_it = |Resent { original, .. }: &Resent| {
+            original == info || from_us && original.signal() == info.signal()
+        };
+        let index = self.resent.iter().position(is_it)?;
         Some(self.resent.remove(index))
     }
 
@@ -156,16 +183,18 @@ impl Task {
     }
 }
 
-/// The kernel's private results of a system call that starts again when its thread goes on.
-pub(super) mod restart_code {
-    pub const ERESTARTSYS: i64 = -512;
-    pub const ERESTARTNOHAND: i64 = -514;
-    /// The arguments are in the kernel, in a place that the thread's next sleep overwrites.
-    pub const ERESTART_RESTARTBLOCK: i64 = -516;
+// The kernel's private results of a system call that starts again when its thread goes on.
+const ERESTARTSYS: i64 = -512;
+const ERESTARTNOHAND: i64 = -514;
+const ERESTART_RESTARTBLOCK: i64 = -516;
+
+/// Whether the thread was taken out of a system call whose remaining time the kernel keeps.
+pub(super) fn has_timeout(registers: &sys::General) -> bool {
+    is_blocked(registers) && registers[Registers::RAX] as i64 == ERESTART_RESTARTBLOCK
 }
 
 /// Whether the thread was taken out of a blocking system call, to which it will return.
 pub(super) fn is_blocked(registers: &sys::General) -> bool {
-    let codes = restart_code::ERESTART_RESTARTBLOCK..=restart_code::ERESTARTSYS;
+    let codes = ERESTART_RESTARTBLOCK..=ERESTARTSYS;
     registers[Registers::ORIG_RAX] as i64 >= 0 && codes.contains(&(registers[Registers::RAX] as i64))
 }

@@ -44,7 +44,7 @@ pub(super) enum Status {
 }
 
 /// A `siginfo_t`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct SignalInfo(pub [u8; 128]);
 
 impl SignalInfo {
@@ -195,9 +195,18 @@ pub(super) fn set_signal_mask(tid: Tid, mut mask: u64) -> Result<()> {
     transfer(libc::PTRACE_SETSIGMASK, tid, size_of::<u64>(), &mut mask).map(drop)
 }
 
-pub(super) fn signal_thread(pid: Tid, tid: Tid, signal: Signal) -> Result<()> {
+/// The kernel lets us keep the details of a signal only if it came from `sigqueue`, a timer or the like.
+/// Any other arrives as ours, with `SI_TKILL`.
+pub(super) fn signal_thread(pid: Tid, tid: Tid, info: SignalInfo) -> Result<()> {
+    let signal = info.signal().0;
+    if info.code() < 0 && info.code() != libc::SI_TKILL {
+        // SAFETY: the buffer has the size of a siginfo_t, and is only read.
+        let result =
+            unsafe { libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid.0, tid.0, signal, info.0.as_ptr()) };
+        return checked("rt_tgsigqueueinfo", result).map(drop);
+    }
     // SAFETY: tgkill takes no pointers.
-    checked("tgkill", unsafe { libc::syscall(libc::SYS_tgkill, pid.0, tid.0, signal.0) }).map(drop)
+    checked("tgkill", unsafe { libc::syscall(libc::SYS_tgkill, pid.0, tid.0, signal) }).map(drop)
 }
 
 /// Children of our other threads are not ours to see.
