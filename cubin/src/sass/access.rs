@@ -1,13 +1,13 @@
-//! Which memory an instruction touches.
+//! The description of a memory access.
 
-use super::{AddressOperand, Instruction};
+use super::AddressOperand;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Accesses {
     /// Includes loads from constant banks.
     None,
     One(Access),
-    /// `LDGSTS`, from global to shared memory.
+    /// `LDGSTS`, from global to shared memory. See also [`super::Instruction::source_guard`].
     Copy {
         from: Access,
         to: Access,
@@ -20,10 +20,12 @@ pub enum Accesses {
 pub struct Access {
     pub kind: AccessKind,
     pub space: Space,
-    /// Bytes at each lane's address.
+    /// Bytes at each lane's address. A copy that fills with zeros may read fewer.
     pub size: u8,
     pub address: AddressOperand,
     /// The first register that the instruction overwrites, and how many. These may be the address registers.
+    ///
+    /// A 256-bit load has two destinations; this spans both and whatever lies between them.
     pub result: Option<(u8, u8)>,
 }
 
@@ -40,10 +42,4 @@ pub enum Space {
     Global,
     Shared,
     Local,
-}
-
-impl Instruction {
-    pub fn accesses(&self) -> Accesses {
-        Accesses::Unknown
-    }
 }

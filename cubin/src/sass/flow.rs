@@ -7,7 +7,7 @@ const TRUE_PREDICATE: u8 = 7;
 
 /// The `@P0` or `@!P0` before an instruction.
 ///
-/// On an instruction of the uniform datapath (`UMOV`, `UTMALDG`, ...) it names a uniform predicate instead.
+/// On an instruction of the uniform datapath (`UMOV`, `SYNCS.EXCH`, ...) it names a uniform predicate instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Guard {
     /// 7 is always true.
@@ -16,8 +16,10 @@ pub struct Guard {
 }
 
 impl Guard {
+    pub const ALWAYS: Self = Self { predicate: TRUE_PREDICATE, negated: false };
+
     pub fn is_always(&self) -> bool {
-        self.predicate == TRUE_PREDICATE && !self.negated
+        *self == Self::ALWAYS
     }
 
     /// Whether a lane runs the instruction. Bit n of `predicates` is its Pn.

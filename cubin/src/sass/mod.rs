@@ -6,6 +6,8 @@
 mod access;
 mod address;
 mod flow;
+mod memory;
+mod operands;
 
 use std::ops::Range;
 
