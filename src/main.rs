@@ -1,1 +1,67 @@
-fn main() {}
+//! warpscope: a CUDA debugger for stock gdb.
+
+mod gdb;
+mod listen;
+mod serve;
+mod status;
+mod target;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use warpscope_debugger::backend::worker;
+
+#[derive(Parser)]
+#[command(version, about = "A CUDA debugger for stock gdb")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start your own gdb on a program, a PID or a GPU core dump, with host and GPU in one inferior
+    Gdb(gdb::Options),
+    /// Run the GDB remote server alone
+    Serve(serve::Options),
+    #[command(name = worker::COMMAND, hide = true)]
+    Worker { socket: i32 },
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = gdb::with_long_flags(std::env::args_os().collect());
+    let command = Cli::parse_from(arguments).command;
+    let result = start_log().and_then(|()| match command {
+        Command::Gdb(options) => block_on(gdb::run(options)),
+        Command::Serve(options) => block_on(serve::run(options)),
+        Command::Worker { socket } => worker::run(socket).map(|()| ExitCode::SUCCESS).map_err(Into::into),
+    });
+    result.unwrap_or_else(|error| {
+        eprintln!("warpscope: {error:#}");
+        status::of_error(&error)
+    })
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A read of standard input cannot be cancelled.
+    runtime.shutdown_background();
+    result
+}
+
+/// The worker inherits the variable, and appends to the same file.
+fn start_log() -> anyhow::Result<()> {
+    if let Some(path) = std::env::var_os("WARPSCOPE_LOG") {
+        let file = std::fs::File::options().create(true).append(true).open(&path);
+        let file =
+            file.map_err(|error| status::WrongCall(format!("WARPSCOPE_LOG={}: {error}", path.display())))?;
+        tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::TRACE)
+            .with_writer(file)
+            .with_target(false)
+            .init();
+    }
+    Ok(())
+}

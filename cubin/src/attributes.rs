@@ -32,7 +32,8 @@ fn records(section: &[u8]) -> impl Iterator<Item = (u8, Reader<'_>)> {
 /// The parameters that a kernel's own `.nv.info.NAME` section describes, in order.
 pub(crate) fn parameters(section: &[u8]) -> Vec<Parameter> {
     let field = |payload: &Reader, at: usize| payload.range_from(at.min(payload.len())..).read_u16().ok();
-    let base = records(section).find(|record| record.0 == PARAMETER_AREA).and_then(|record| field(&record.1, 4));
+    let base =
+        records(section).find(|record| record.0 == PARAMETER_AREA).and_then(|record| field(&record.1, 4));
     let mut found: Vec<_> = records(section)
         .filter(|record| record.0 == PARAMETER)
         .filter_map(|(_, payload)| {

@@ -1,6 +1,6 @@
 //! One cubin: its functions and code, and its debug information, parsed when first asked for.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::{Add, Range, Sub};
 use std::sync::OnceLock;
 
@@ -75,6 +75,7 @@ pub struct Cubin {
     debug_info: OnceLock<Result<DebugInfo>>,
     register_maps: OnceLock<Result<RegisterMaps>>,
     frames: OnceLock<Result<FrameTable>>,
+    assertion_calls: OnceLock<Result<HashSet<CodeOffset>>>,
 }
 
 impl Cubin {
@@ -93,6 +94,7 @@ impl Cubin {
             debug_info: OnceLock::new(),
             register_maps: OnceLock::new(),
             frames: OnceLock::new(),
+            assertion_calls: OnceLock::new(),
         })
     }
 
@@ -152,6 +154,14 @@ impl Cubin {
     pub fn frame_rules(&self, pc: CodeOffset) -> Option<FrameRules> {
         let parse = |elf: &Elf| FrameTable::parse(elf.relocated_section(&self.layout, ".debug_frame")?);
         self.parsed(&self.frames, parse).ok()?.rules_at(pc)
+    }
+
+    /// Whether the call at `pc` reports a failed assertion. The driver's handler never returns, and
+    /// overwrites the registers that other callees keep.
+    pub(crate) fn is_assertion_call(&self, pc: CodeOffset) -> bool {
+        let calls =
+            self.parsed(&self.assertion_calls, |elf| elf.references_to(&self.layout, b"__assert_fail"));
+        calls.is_ok_and(|calls| calls.contains(&pc.aligned()))
     }
 
     /// The source place of `pc` and of each call that was inlined to get there, innermost first.

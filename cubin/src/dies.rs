@@ -127,7 +127,8 @@ impl DebugInfo {
     pub fn bare_type(&self, id: DieId) -> Option<DieId> {
         let is_alias = |id: &DieId| {
             use gimli::{DW_TAG_const_type, DW_TAG_restrict_type, DW_TAG_typedef, DW_TAG_volatile_type};
-            [DW_TAG_typedef, DW_TAG_const_type, DW_TAG_volatile_type, DW_TAG_restrict_type].contains(&self[*id].tag)
+            [DW_TAG_typedef, DW_TAG_const_type, DW_TAG_volatile_type, DW_TAG_restrict_type]
+                .contains(&self[*id].tag)
         };
         std::iter::successors(Some(id), |&id| self.type_of(id)).take(MAX_DEPTH).find(|id| !is_alias(id))
     }
@@ -142,8 +143,12 @@ impl DebugInfo {
         for _ in 0..MAX_DEPTH {
             id = self.bare_type(id)?;
             match self[id].tag {
-                gimli::DW_TAG_array_type => elements = self.dimensions(id).try_fold(elements, u64::checked_mul)?,
-                gimli::DW_TAG_pointer_type | gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => {
+                gimli::DW_TAG_array_type => {
+                    elements = self.dimensions(id).try_fold(elements, u64::checked_mul)?
+                }
+                gimli::DW_TAG_pointer_type
+                | gimli::DW_TAG_reference_type
+                | gimli::DW_TAG_rvalue_reference_type => {
                     return elements.checked_mul(8);
                 }
                 _ => return elements.checked_mul(self[id].number(gimli::DW_AT_byte_size)?),
@@ -195,13 +200,15 @@ impl DebugInfo {
             if let (gimli::DW_TAG_subprogram, Some(code)) = (self[id].tag, &self[id].code) {
                 self.subprograms.insert(code.start, id);
                 let name = self.declaration(id).text(gimli::DW_AT_MIPS_linkage_name);
-                owners.extend(name.and_then(|name| name.strip_prefix("_Z")).map(|name| (name.to_owned(), id)));
+                owners
+                    .extend(name.and_then(|name| name.strip_prefix("_Z")).map(|name| (name.to_owned(), id)));
             }
         }
         // The `__shared__` variables of a function with no other locals stand at the top level, where two
         // of one name would hide each other. Their linkage names, `_ZZ<function>E<name>`, tell the owner.
         for id in std::mem::take(&mut self.dies[root.0].children) {
-            let linkage = self[id].text(gimli::DW_AT_MIPS_linkage_name).and_then(|name| name.strip_prefix("_ZZ"));
+            let linkage =
+                self[id].text(gimli::DW_AT_MIPS_linkage_name).and_then(|name| name.strip_prefix("_ZZ"));
             let owner = linkage
                 .filter(|_| self[id].tag == gimli::DW_TAG_variable)
                 .and_then(|name| name.match_indices('E').find_map(|(end, _)| owners.get(&name[..end])));
@@ -222,7 +229,11 @@ struct UnitReader<'a> {
 }
 
 impl<'a> UnitReader<'a> {
-    fn read(&mut self, entry: &gimli::DebuggingInformationEntry<Reader<'a>>, parent: Option<DieId>) -> Result<Die> {
+    fn read(
+        &mut self,
+        entry: &gimli::DebuggingInformationEntry<Reader<'a>>,
+        parent: Option<DieId>,
+    ) -> Result<Die> {
         let address = |name| match entry.attr_value(name) {
             Some(AttributeValue::Addr(address)) if address != 0 => Some(CodeOffset(address)),
             _ => None,
@@ -238,15 +249,22 @@ impl<'a> UnitReader<'a> {
         };
         for attribute in entry.attrs() {
             match (attribute.name(), attribute.value()) {
-                (gimli::DW_AT_stmt_list, AttributeValue::DebugLineRef(offset)) => self.line_program = offset.0,
+                (gimli::DW_AT_stmt_list, AttributeValue::DebugLineRef(offset)) => {
+                    self.line_program = offset.0
+                }
                 (gimli::DW_AT_location, value) => {
-                    let class = entry.attr_value_raw(gimli::DW_AT_address_class).and_then(|raw| raw.udata_value());
+                    let class =
+                        entry.attr_value_raw(gimli::DW_AT_address_class).and_then(|raw| raw.udata_value());
                     die.locations = match value {
-                        AttributeValue::LocationListsRef(offset) => Location::parse_list(self.lists, offset.0, class)?,
-                        _ => (value.exprloc_value().and_then(|expression| Location::parse(expression.0, class)))
-                            .map(|location| (None, location))
-                            .into_iter()
-                            .collect(),
+                        AttributeValue::LocationListsRef(offset) => {
+                            Location::parse_list(self.lists, offset.0, class)?
+                        }
+                        _ => (value
+                            .exprloc_value()
+                            .and_then(|expression| Location::parse(expression.0, class)))
+                        .map(|location| (None, location))
+                        .into_iter()
+                        .collect(),
                     };
                 }
                 (gimli::DW_AT_frame_base | gimli::DW_AT_address_class | gimli::DW_AT_sibling, _) => {}

@@ -1,6 +1,6 @@
 //! The ELF container of a cubin, and its relocations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, Rel, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
@@ -114,6 +114,24 @@ impl<'a> Elf<'a> {
             }
         }
         Ok(bytes)
+    }
+
+    /// The instructions that name the function `callee`: those that call it or take its address.
+    pub fn references_to(&self, layout: &Layout, callee: &[u8]) -> Result<HashSet<CodeOffset>> {
+        let is_callee = |index: u32| {
+            let symbol = self.symbols.symbol(SymbolIndex(index as usize));
+            symbol.and_then(|symbol| self.symbols.symbol_name(LE, symbol)) == Ok(callee)
+        };
+        let mut found = HashSet::new();
+        for section in self.sections.iter() {
+            let Some(code) = layout.get(&section.info_link(LE).0) else { continue };
+            let explicit = section.rela(LE, self.data)?.map_or(&[][..], |(entries, _)| entries);
+            let implicit = section.rel(LE, self.data)?.map_or(&[][..], |(entries, _)| entries);
+            let uses = (explicit.iter().map(|entry| (entry.r_sym(LE, false), entry.r_offset(LE))))
+                .chain(implicit.iter().map(|entry| (entry.r_sym(LE), entry.r_offset(LE))));
+            found.extend(uses.filter(|(symbol, _)| is_callee(*symbol)).map(|(_, at)| code.range.start + at));
+        }
+        Ok(found)
     }
 
     fn relocate(

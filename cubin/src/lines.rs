@@ -138,7 +138,12 @@ impl LineTable {
     }
 
     /// Runs a line program by hand, because gimli's rows drop the inlining opcode.
-    fn add_rows(&mut self, program: usize, header: &gimli::LineProgramHeader<Reader>, names: &[u8]) -> Result<()> {
+    fn add_rows(
+        &mut self,
+        program: usize,
+        header: &gimli::LineProgramHeader<Reader>,
+        names: &[u8],
+    ) -> Result<()> {
         let unit = u64::from(header.minimum_instruction_length());
         let special = |opcode: u8| {
             let adjusted = opcode.wrapping_sub(header.opcode_base());
@@ -185,7 +190,8 @@ impl LineTable {
     fn inlined_call(&mut self, state: &mut State, context: (u64, u64), names: &[u8]) -> Option<InlineId> {
         let site = (*state.rows.get((context.0 as usize).checked_sub(1)?)?)?;
         Some(*state.calls.entry(context).or_insert_with(|| {
-            let name = reader(names.get(context.1 as usize..).unwrap_or_default()).read_null_terminated_slice();
+            let name =
+                reader(names.get(context.1 as usize..).unwrap_or_default()).read_null_terminated_slice();
             let function = name.map(|name| name.to_string_lossy().into_owned()).unwrap_or_default();
             self.calls.push(InlinedCall { function, file: site.file, line: site.line, caller: site.inlined });
             InlineId(self.calls.len() - 1)
@@ -196,7 +202,8 @@ impl LineTable {
 /// Where a program's names start in `.debug_str`: a word that follows the file table's closing zero.
 fn names_base(section: &[u8], header: &gimli::LineProgramHeader<Reader>) -> usize {
     let end = header.raw_program_buf().offset_from(reader(section));
-    let Some(gimli::AttributeValue::String(last_name)) = header.file_names().last().map(|file| file.path_name())
+    let Some(gimli::AttributeValue::String(last_name)) =
+        header.file_names().last().map(|file| file.path_name())
     else {
         return 0;
     };
@@ -220,7 +227,14 @@ struct State {
 
 impl Default for State {
     fn default() -> Self {
-        Self { address: CodeOffset(0), file: 1, line: 1, inlined: None, rows: Vec::new(), calls: HashMap::new() }
+        Self {
+            address: CodeOffset(0),
+            file: 1,
+            line: 1,
+            inlined: None,
+            rows: Vec::new(),
+            calls: HashMap::new(),
+        }
     }
 }
 

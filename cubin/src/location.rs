@@ -23,7 +23,8 @@ impl DataRef {
     }
 
     fn unpack(address: u64) -> Option<Self> {
-        (address & Self::TAG != 0).then_some(Self { symbol: ((address ^ Self::TAG) >> 32) as u32, offset: address as u32 })
+        (address & Self::TAG != 0)
+            .then_some(Self { symbol: ((address ^ Self::TAG) >> 32) as u32, offset: address as u32 })
     }
 }
 
@@ -87,7 +88,8 @@ impl Location {
         };
         while let Ok(opcode) = input.read_u8() {
             match (gimli::DwOp(opcode), &mut location) {
-                (gimli::DW_OP_nop, _) | (gimli::DW_OP_stack_value, Self::Constant(_) | Self::Register(_)) => {}
+                (gimli::DW_OP_nop, _) | (gimli::DW_OP_stack_value, Self::Constant(_) | Self::Register(_)) => {
+                }
                 (gimli::DW_OP_plus_uconst, Self::Frame(offset)) => {
                     *offset = offset.checked_add_unsigned(input.read_uleb128().ok()?)?;
                 }
@@ -108,7 +110,9 @@ impl Location {
                 return Ok(list);
             }
             let length = input.read_u16()?;
-            list.extend(Self::parse(input.split(length.into())?, address_class).map(|found| (Some(range), found)));
+            list.extend(
+                Self::parse(input.split(length.into())?, address_class).map(|found| (Some(range), found)),
+            );
         }
     }
 }

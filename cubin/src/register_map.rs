@@ -16,7 +16,10 @@ pub enum Slot {
     UpperHalf(u8),
     Uniform(u8),
     /// Local memory, at a register's value plus an offset.
-    Stack { base: u8, offset: u16 },
+    Stack {
+        base: u8,
+        offset: u16,
+    },
 }
 
 impl Slot {

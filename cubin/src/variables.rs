@@ -67,19 +67,23 @@ impl Cubin {
             edges.extend(range.iter().flat_map(|range| [range.start, range.end]));
             if let Location::Register(register) | Location::Indirect(register) = *location {
                 for residence in self.residences(function, register) {
-                    let (first, last) = (function.range.start + residence.first, function.range.start + residence.last);
+                    let (first, last) =
+                        (function.range.start + residence.first, function.range.start + residence.last);
                     edges.extend([first, first.next(), last.next()]);
-                    if !residence.slot.survives_calls() {
-                        let within = (first.0..=last.0.min(function.range.end.0)).step_by(16).map(CodeOffset);
-                        edges.extend(within.filter(|&pc| self.is_call(pc)).flat_map(|pc| [pc + 1, pc.next()]));
-                    }
+                    let within = (first.0..=last.0.min(function.range.end.0)).step_by(16).map(CodeOffset);
+                    let fatal =
+                        within.filter(|&pc| self.is_call(pc) && !self.survives_call(residence.slot, pc));
+                    edges.extend(fatal.flat_map(|pc| [pc + 1, pc.next()]));
                 }
             }
         }
         edges.retain(|edge| (function.range.start..=function.range.end).contains(edge));
         edges.sort_unstable();
         edges.dedup();
-        edges.windows(2).filter_map(|pair| Some((pair[0]..pair[1], self.locate(variable, pair[0])?))).collect()
+        edges
+            .windows(2)
+            .filter_map(|pair| Some((pair[0]..pair[1], self.locate(variable, pair[0])?)))
+            .collect()
     }
 
     /// The first instruction after a function's prologue, where its arguments can be read.
@@ -92,14 +96,15 @@ impl Cubin {
             return second.address;
         }
         // A function written on one line has one row. Its body starts once every argument has arrived.
-        let arrivals = info[subprogram].children.iter().filter_map(|&child| match info[child].locations.first() {
-            Some(&(_, Location::Register(register))) => {
-                let residences = self.residences(function, register);
-                let arrival = |word| residences.iter().filter(|r| r.word == word).map(|r| r.first).min();
-                (0..4).filter_map(arrival).max().map(|offset| (start + offset).next())
-            }
-            _ => info[child].code.as_ref().map(|scope| scope.start),
-        });
+        let arrivals =
+            info[subprogram].children.iter().filter_map(|&child| match info[child].locations.first() {
+                Some(&(_, Location::Register(register))) => {
+                    let residences = self.residences(function, register);
+                    let arrival = |word| residences.iter().filter(|r| r.word == word).map(|r| r.first).min();
+                    (0..4).filter_map(arrival).max().map(|offset| (start + offset).next())
+                }
+                _ => info[child].code.as_ref().map(|scope| scope.start),
+            });
         arrivals.max().filter(|pc| function.range.contains(pc)).unwrap_or(start)
     }
 
@@ -111,17 +116,25 @@ impl Cubin {
         self.instruction(pc).is_some_and(|instruction| instruction.flow() == Flow::Call)
     }
 
+    fn survives_call(&self, slot: Slot, call: CodeOffset) -> bool {
+        matches!(slot, Slot::Stack { .. }) || slot.survives_calls() && !self.is_assertion_call(call)
+    }
+
     fn words(&self, register: PtxRegister, size: u64, pc: CodeOffset) -> Option<Vec<Vec<Slot>>> {
         let function = self.function_at(pc)?;
         let offset = pc.aligned() - function.range.start;
         let in_call = pc != pc.aligned() && self.is_call(pc);
         let mut live: Vec<_> = (self.residences(function, register).iter())
             .filter(|residence| (residence.first..=residence.last).contains(&offset))
-            .filter(|residence| residence.first < offset || self.holds_on_arrival(residence.slot, pc.aligned()))
-            .filter(|residence| !in_call || residence.slot.survives_calls())
+            .filter(|residence| {
+                residence.first < offset || self.holds_on_arrival(residence.slot, pc.aligned())
+            })
+            .filter(|residence| !in_call || self.survives_call(residence.slot, pc))
             .collect();
         // A register can stay listed after a spill has reused it, so the stack comes first, then the newest.
-        live.sort_by_key(|residence| (!matches!(residence.slot, Slot::Stack { .. }), Reverse(residence.first)));
+        live.sort_by_key(|residence| {
+            (!matches!(residence.slot, Slot::Stack { .. }), Reverse(residence.first))
+        });
         (0..size.div_ceil(4) as usize)
             .map(|word| {
                 let copies: Vec<_> = live.iter().filter(|r| r.word == word).map(|r| r.slot).collect();

@@ -1,3 +1,21 @@
-//! The machine being debugged: a live program, a core dump or a recording.
+//! The machine being debugged: a live program or a core dump.
+//!
+//! Each sits behind [`Gpu`], a small set of primitives that knows nothing of source lines or protocols.
 
+mod driver;
+mod dump;
+mod error;
+mod exception;
+mod gpu;
 pub mod host;
+mod live;
+mod model;
+pub mod worker;
+
+pub use driver::DriverCode;
+pub use dump::Dump;
+pub use error::{Error, FileProblem, Result};
+pub use exception::{Exception, ExceptionClass};
+pub use gpu::{Gpu, Image, Memory, Register, RegisterFile, Warps};
+pub use live::{Event, Live, Start};
+pub use model::*;

@@ -1,1 +1,30 @@
 //! The GDB remote server that shows GPU lanes to stock gdb.
+//!
+//! gdb does not know SASS. It sees each lane as one more x86-64 thread, and each cubin as a shadow ELF
+//! whose debug information points into memory that the server makes up. `docs/architecture.md` has more.
+
+mod breakpoints;
+mod bytecode;
+mod connection;
+mod engine;
+mod execution;
+mod extensions;
+mod files;
+mod inferior;
+mod jit;
+mod layout;
+mod packet;
+mod registers;
+mod reply;
+mod server;
+mod shadow;
+mod signals;
+mod target;
+mod threads;
+mod window;
+
+pub use connection::serve;
+pub use server::{Server, Settings};
+
+/// Adds the `cuda` commands to gdb. Everything in it also works through `monitor`.
+pub const GDB_SCRIPT: &str = include_str!("../warpscope.py");

@@ -1,0 +1,11 @@
+//! NVIDIA's debugger API, as seen from the debugger's own process.
+
+pub(crate) mod abi;
+mod api;
+mod code;
+pub(crate) mod layout;
+mod library;
+
+pub(crate) use api::Api;
+pub use code::DriverCode;
+pub(crate) use library::event_signal;

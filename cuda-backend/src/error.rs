@@ -1,0 +1,86 @@
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::driver::DriverCode;
+use crate::host::HostError;
+
+/// Why the machine could not do as asked. Errors cross the worker's pipe, so they hold only plain data.
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+pub enum Error {
+    #[error("{}: {problem}", path.display())]
+    File { path: PathBuf, problem: FileProblem },
+    #[error("{message}")]
+    Host { message: String, is_wrong_call: bool },
+    #[error("the GPU cannot be debugged: {0}")]
+    GpuUnusable(String),
+    #[error("the driver's {call} failed: {code}")]
+    Driver { call: String, code: DriverCode },
+    #[error("the driver did not {task} within {seconds} s")]
+    Timeout { task: String, seconds: u64 },
+    #[error("the driver's answer makes no sense: {0}")]
+    Garbled(String),
+    #[error("lost the process that controls the program: {0}")]
+    Worker(String),
+    #[error("{0} is not available here")]
+    Missing(String),
+    #[error("a saved state cannot be changed")]
+    ReadOnly,
+}
+
+/// Why a file cannot be opened as a target.
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+pub enum FileProblem {
+    #[error("{0}")]
+    Io(String),
+    #[error("the file is empty. If the driver wrote it, check for a full disk and make the dump again")]
+    Empty,
+    #[error(
+        "the dump is cut short: it ends after {0} bytes, before its section table. The driver's writer gives \
+         up on some allocations; make it again with CUDA_COREDUMP_GENERATION_FLAGS=skip_global_memory"
+    )]
+    CutShort(u64),
+    #[error(
+        "this is a core file of the host process and holds no GPU state. Open it with plain gdb, or run the \
+         program with CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 for a GPU dump"
+    )]
+    HostCore,
+    #[error("this is compressed with {0}. Unpack it first with `{0} -d`")]
+    Compressed(String),
+    #[error("this is not a GPU core dump. To launch a program, put `--` before it")]
+    Unknown,
+    #[error("the file is damaged: {0}")]
+    Damaged(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// Whether the user's arguments are at fault, rather than the machine.
+    pub fn is_wrong_call(&self) -> bool {
+        matches!(self, Self::File { .. } | Self::Host { is_wrong_call: true, .. })
+    }
+
+    pub(crate) fn driver_code(&self) -> Option<DriverCode> {
+        match self {
+            Self::Driver { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn missing(what: &str) -> Self {
+        Self::Missing(what.to_owned())
+    }
+}
+
+impl From<HostError> for Error {
+    fn from(error: HostError) -> Self {
+        Self::Host { is_wrong_call: error.is_wrong_call(), message: error.to_string() }
+    }
+}
+
+impl From<std::io::Error> for FileProblem {
+    fn from(error: std::io::Error) -> Self {
+        Self::Io(error.to_string())
+    }
+}

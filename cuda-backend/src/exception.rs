@@ -1,0 +1,70 @@
+//! What the hardware says went wrong.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A value of the driver's `CUDBGException_t` other than "none".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Exception(u32);
+
+/// The broad kind of an exception, like the signal that a CPU would raise for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExceptionClass {
+    BadAddress,
+    Misaligned,
+    Assertion,
+    BadInstruction,
+}
+
+impl Exception {
+    pub(crate) fn from_code(code: u32) -> Option<Self> {
+        (code != 0).then_some(Self(code))
+    }
+
+    pub fn class(self) -> ExceptionClass {
+        self.describe().map_or(ExceptionClass::BadInstruction, |(_, class)| class)
+    }
+
+    fn describe(self) -> Option<(&'static str, ExceptionClass)> {
+        use ExceptionClass::{Assertion, BadAddress, BadInstruction, Misaligned};
+        Some(match self.0 {
+            4 => ("illegal instruction", BadInstruction),
+            5 => ("out-of-range shared or local address", BadAddress),
+            6 => ("misaligned address", Misaligned),
+            7 => ("invalid address space", BadAddress),
+            8 => ("invalid pc", BadInstruction),
+            9 => ("hardware stack overflow", BadAddress),
+            10 | 14 => ("illegal address", BadAddress),
+            12 => ("assertion failed", Assertion),
+            17 => ("out-of-range address in a cluster", BadAddress),
+            18 | 34 => ("access to a block of the cluster that is not running", BadAddress),
+            19 => ("overwritten stack canary", Assertion),
+            20 => ("illegal access to tensor memory", BadAddress),
+            21 => ("tensor memory not freed", Assertion),
+            22 => ("call that needs a newer driver", BadInstruction),
+            23 => ("misaligned pc", Misaligned),
+            24 => ("pc overflow", BadInstruction),
+            25 => ("misaligned register", BadInstruction),
+            26 => ("illegal instruction encoding", BadInstruction),
+            27 => ("illegal instruction parameter", BadInstruction),
+            28 => ("out-of-range register", BadInstruction),
+            29 => ("invalid constant address", BadAddress),
+            30 => ("illegal address (MMU fault)", BadAddress),
+            31 => ("illegal barrier arrival", BadInstruction),
+            32 => ("poisoned data in a cluster", Misaligned),
+            33 => ("API stack error", BadAddress),
+            35 => ("stack overflow", BadAddress),
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Exception {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.describe() {
+            Some((name, _)) => out.write_str(name),
+            None => write!(out, "exception {:#x}", self.0),
+        }
+    }
+}

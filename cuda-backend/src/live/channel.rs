@@ -1,0 +1,105 @@
+//! Starts a worker and talks to it, with a deadline on every answer.
+
+use std::io::ErrorKind;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use serde::de::DeserializeOwned;
+
+use super::protocol::{self, Message, Notice, Request};
+use crate::error::{Error, Result};
+use crate::worker;
+
+/// The slowest call measured, attaching to PyTorch, takes about a second.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+pub(super) struct Channel {
+    socket: UnixStream,
+    worker: Child,
+    /// Whether killing the worker, and with it the program, is a fitting way out of a stuck call.
+    owns_program: bool,
+    /// Once an answer is missing, later ones cannot be matched with their requests.
+    failure: Option<Error>,
+}
+
+fn lost(error: impl ToString) -> Error {
+    Error::Worker(error.to_string())
+}
+
+impl Channel {
+    pub fn open(owns_program: bool) -> Result<Self> {
+        let (socket, workers_end) = UnixStream::pair().map_err(lost)?;
+        socket.set_read_timeout(Some(DEADLINE)).map_err(lost)?;
+        // The standard streams are the program's, so the socket goes by its number.
+        fcntl(&workers_end, FcntlArg::F_SETFD(FdFlag::empty())).map_err(lost)?;
+        let mut command = Command::new(std::env::current_exe().map_err(lost)?);
+        let worker =
+            command.arg(worker::COMMAND).arg(workers_end.as_raw_fd().to_string()).spawn().map_err(lost)?;
+        Ok(Self { socket, worker, owns_program, failure: None })
+    }
+
+    pub fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    /// Notices that come before the answer are added to `notices`.
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request, notices: &mut Vec<Notice>) -> Result<T> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        protocol::send(&self.socket, request).map_err(|error| self.give_up(lost(error)))?;
+        loop {
+            match self.receive()? {
+                Message::Reply(bytes) => return postcard::from_bytes(&bytes).map_err(lost)?,
+                Message::Notice(notice) => notices.push(notice),
+            }
+        }
+    }
+
+    /// Does not wait.
+    pub fn next_notice(&mut self) -> Result<Option<Notice>> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        if poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(1) {
+            return Ok(None);
+        }
+        match self.receive()? {
+            Message::Notice(notice) => Ok(Some(notice)),
+            Message::Reply(_) => Err(self.give_up(lost("it answered without being asked"))),
+        }
+    }
+
+    fn receive(&mut self) -> Result<Message> {
+        protocol::receive(&self.socket).map_err(|error| {
+            self.give_up(match error.kind() {
+                ErrorKind::WouldBlock => {
+                    Error::Timeout { task: "answer".into(), seconds: DEADLINE.as_secs() }
+                }
+                ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => lost("it was killed or has crashed"),
+                _ => lost(error),
+            })
+        })
+    }
+
+    fn give_up(&mut self, error: Error) -> Error {
+        // An attached job still has our breakpoints in it. Its worker takes them out if the call ever returns.
+        let _ = self.socket.shutdown(Shutdown::Both);
+        if self.owns_program {
+            let _ = self.worker.kill();
+        }
+        self.failure.insert(error).clone()
+    }
+}
+
+impl Drop for Channel {
+    /// The end of its input makes the worker let go of the program. It then closes its own end.
+    fn drop(&mut self) {
+        let _ = self.socket.shutdown(Shutdown::Write);
+        while self.failure.is_none() && self.receive().is_ok() {}
+        if self.owns_program || !matches!(self.failure, Some(Error::Timeout { .. })) {
+            let _ = self.worker.wait();
+        }
+    }
+}

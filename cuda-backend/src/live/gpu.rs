@@ -1,0 +1,236 @@
+//! The GPUs of a live program.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::protocol::{GpuRequest, Request};
+use super::{Live, device_info};
+use crate::driver::DriverCode;
+use crate::driver::abi::GridInfo;
+use crate::error::{Error, Result};
+use crate::gpu::{Gpu, Image, Memory, Register, RegisterFile, Warps};
+use crate::model::*;
+
+#[derive(Default)]
+pub(super) struct GpuState {
+    devices: OnceCell<Vec<Device>>,
+    /// The devices that are suspended, if any are.
+    suspended: RefCell<Vec<DeviceId>>,
+    /// Kept while the GPU runs, since the driver reports only changes.
+    warps: RefCell<Warps>,
+    warps_are_current: Cell<bool>,
+    grids: RefCell<HashMap<GridId, Grid>>,
+}
+
+impl Live {
+    fn ask_gpu<T: DeserializeOwned>(&self, request: GpuRequest) -> Result<T> {
+        self.ask(Request::Gpu(request))
+    }
+
+    fn ask_at_rest<T: DeserializeOwned>(&self, request: GpuRequest) -> Result<T> {
+        self.suspend_gpu()?;
+        self.ask_gpu(request)
+    }
+
+    pub fn is_gpu_suspended(&self) -> bool {
+        !self.gpu.suspended.borrow().is_empty()
+    }
+
+    /// Suspends every device that has a context.
+    pub fn suspend_gpu(&self) -> Result<()> {
+        if !self.is_gpu_suspended() {
+            self.gpu.suspended.replace(self.ask_gpu(GpuRequest::Suspend)?);
+            self.gpu.warps_are_current.set(false);
+        }
+        Ok(())
+    }
+
+    /// The driver takes warps that have hit a breakpoint past it.
+    pub fn resume_gpu(&self) -> Result<()> {
+        if self.gpu.suspended.take().is_empty() {
+            return Ok(());
+        }
+        self.gpu.grids.borrow_mut().clear();
+        self.ask_gpu(GpuRequest::Resume)
+    }
+
+    pub fn set_gpu_breakpoint(&self, device: DeviceId, pc: Pc, wanted: bool) -> Result<()> {
+        match self.ask_gpu(GpuRequest::SetBreakpoint(device, pc, wanted)) {
+            Err(error) if error.driver_code() == Some(DriverCode::RUNNING) => {
+                self.ask_at_rest(GpuRequest::SetBreakpoint(device, pc, wanted))
+            }
+            result => result,
+        }
+    }
+
+    /// Whether to send an [`super::Event::Launch`] before each kernel.
+    pub fn report_launches(&self, wanted: bool) -> Result<()> {
+        self.ask_gpu(GpuRequest::ReportLaunches(wanted))
+    }
+
+    /// Runs one instruction of the lane's warp. At a barrier the driver also runs the warps that it waits for.
+    pub fn step_warp(&self, lane: LaneId) -> Result<()> {
+        let result = self.ask_at_rest(GpuRequest::Step(lane));
+        self.gpu.warps_are_current.set(false);
+        result
+    }
+
+    /// Runs the lane's warp alone to `pc` or a breakpoint, or by one instruction if the driver refuses. The
+    /// call cannot be interrupted, so the way must be free of loops.
+    pub fn run_warp_until(&self, lane: LaneId, pc: Pc) -> Result<()> {
+        let result = self.ask_at_rest(GpuRequest::RunUntil(lane.warp, pc));
+        self.gpu.warps_are_current.set(false);
+        match result {
+            Err(error) if error.driver_code() == Some(DriverCode::CANNOT_RESUME_WARPS) => {
+                self.step_warp(lane)
+            }
+            result => result,
+        }
+    }
+
+    fn suspended_devices(&self) -> Result<Vec<Device>> {
+        self.suspend_gpu()?;
+        let suspended = self.gpu.suspended.borrow().clone();
+        if suspended.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(self.devices()?.into_iter().filter(|device| suspended.contains(&device.id)).collect())
+    }
+
+    /// The API does not tell, but up to sm_90 the kernel itself finds them in its constant bank 0.
+    fn windows(&self, grid: GridId) -> Option<Windows> {
+        const SHARED_AND_LOCAL: u64 = 0x18;
+        let device = self.devices().ok()?.into_iter().find(|device| device.id == grid.device)?;
+        (70..=90).contains(&device.architecture).then_some(())?;
+        let bank: u64 = self.ask_gpu(GpuRequest::ParameterBank(grid)).ok()?;
+        let bytes = self.read(Memory::Global, bank + SHARED_AND_LOCAL, 16).ok()?;
+        let [shared, local]: [u64; 2] = bytemuck::try_pod_read_unaligned(&bytes).ok()?;
+        let is_window = |base: u64| base != 0 && base.is_multiple_of(1 << 24);
+        (is_window(shared) && is_window(local)).then_some(Windows { shared, local })
+    }
+}
+
+impl Gpu for Live {
+    fn devices(&self) -> Result<Vec<Device>> {
+        if let Some(devices) = self.gpu.devices.get() {
+            return Ok(devices.clone());
+        }
+        if self.contexts().is_empty() && !self.is_gpu_suspended() {
+            return Ok(Vec::new());
+        }
+        let devices = self.ask_gpu(GpuRequest::Devices)?;
+        Ok(self.gpu.devices.get_or_init(|| devices).clone())
+    }
+
+    fn contexts(&self) -> Vec<Context> {
+        self.inbox.borrow().contexts.values().copied().collect()
+    }
+
+    fn modules(&self) -> Vec<Module> {
+        self.inbox.borrow().modules.values().map(|known| known.module).collect()
+    }
+
+    fn image(&self, module: ModuleId, image: Image) -> Result<Bytes> {
+        let request = self.inbox.borrow().modules.get(&module).map(|known| GpuRequest::Image {
+            device: known.module.context.device,
+            handle: known.image_handle,
+            image,
+            size: known.module.size,
+        });
+        self.ask_gpu(request.ok_or(Error::missing("that module"))?)
+    }
+
+    fn loaded_sections(&self, module: ModuleId) -> Vec<(usize, Pc)> {
+        let request = self.inbox.borrow().modules.get(&module).and_then(|known| {
+            let range = known.sections.len() as u32..known.function_count;
+            let (device, handle) = (known.module.context.device, known.image_handle);
+            (!range.is_empty()).then_some(GpuRequest::LoadedFunctions { device, handle, range })
+        });
+        let added =
+            request.and_then(|request| self.ask_gpu::<Vec<(usize, Pc)>>(request).ok()).unwrap_or_default();
+        self.inbox.borrow_mut().modules.get_mut(&module).map_or(Vec::new(), |known| {
+            known.sections.extend(added);
+            known.sections.clone()
+        })
+    }
+
+    fn warps(&self) -> Result<Warps> {
+        self.suspend_gpu()?;
+        if !self.gpu.warps_are_current.get() {
+            let devices = self.suspended_devices()?;
+            let mut table = self.gpu.warps.borrow_mut();
+            let warps = Rc::make_mut(&mut table);
+            warps.retain(|id, _| devices.iter().any(|device| device.id == id.device));
+            for device in &devices {
+                let sizes: Bytes = self.ask_gpu(GpuRequest::InfoSizes(device.id))?;
+                let answer: Bytes = self.ask_gpu(GpuRequest::DeviceInfo(device.id))?;
+                let block_size = |grid| Ok(self.grid(grid)?.block_size);
+                device_info::apply(
+                    warps,
+                    device,
+                    &bytemuck::pod_read_unaligned(&sizes),
+                    &answer,
+                    block_size,
+                )?;
+            }
+            self.gpu.warps_are_current.set(true);
+        }
+        Ok(self.gpu.warps.borrow().clone())
+    }
+
+    fn grid(&self, id: GridId) -> Result<Grid> {
+        if let Some(grid) = self.gpu.grids.borrow().get(&id) {
+            return Ok(*grid);
+        }
+        let info: GridInfo = bytemuck::pod_read_unaligned(&self.ask_at_rest::<Bytes>(GpuRequest::Grid(id))?);
+        let grid = Grid {
+            id,
+            context: ContextId(info.context),
+            module: ModuleId(info.module),
+            entry: Pc(info.entry),
+            size: info.size,
+            block_size: info.block_size,
+            cluster_size: info.cluster_size,
+            windows: self.windows(id),
+        };
+        tracing::debug!(?grid);
+        self.gpu.grids.borrow_mut().insert(id, grid);
+        Ok(grid)
+    }
+
+    fn sm_faults(&self) -> Result<Vec<SmFault>> {
+        let of_device = |device| self.ask_gpu::<Vec<SmFault>>(GpuRequest::SmFaults(device));
+        Ok(self.suspended_devices()?.into_iter().map(of_device).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn registers(
+        &self,
+        warp: WarpId,
+        lanes: LaneMask,
+        file: RegisterFile,
+        numbers: Range<u8>,
+    ) -> Result<Vec<u32>> {
+        self.ask_at_rest(GpuRequest::Registers { warp, lanes, file, numbers })
+    }
+
+    fn return_addresses(&self, lane: LaneId) -> Result<Vec<Pc>> {
+        self.ask_at_rest(GpuRequest::ReturnAddresses(lane))
+    }
+
+    fn read(&self, memory: Memory, address: u64, length: usize) -> Result<Vec<u8>> {
+        self.ask_at_rest(GpuRequest::Read(memory, address, length))
+    }
+
+    fn write(&self, memory: Memory, address: u64, bytes: &[u8]) -> Result<()> {
+        self.ask_at_rest(GpuRequest::Write(memory, address, bytes.to_vec()))
+    }
+
+    fn set_register(&self, lane: LaneId, register: Register, value: u32) -> Result<()> {
+        self.ask_at_rest(GpuRequest::SetRegister(lane, register, value))
+    }
+}

@@ -1,0 +1,187 @@
+//! A running program, controlled through a worker process.
+
+mod channel;
+mod device_info;
+mod gpu;
+mod host;
+pub(crate) mod protocol;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::OwnedFd;
+
+use serde::de::DeserializeOwned;
+
+use self::channel::Channel;
+use self::gpu::GpuState;
+pub use self::protocol::Start;
+use self::protocol::{DriverEvent, Notice, Request};
+use crate::driver::DriverCode;
+use crate::error::{Error, Result};
+use crate::host::Tid;
+use crate::model::{Context, ContextId, DeviceId, Module, ModuleId, Pc};
+
+/// Something that a live program did.
+#[derive(Debug)]
+pub enum Event {
+    Host(crate::host::Event),
+    /// The host has stopped on entering `exit`, while a context is alive. Go on with [`Live::proceed`].
+    Exiting(Tid),
+    /// The host has stopped on loading a driver that cannot be debugged.
+    GpuUnusable(Tid, Error),
+    /// Code has come or gone, or a context is about to go. If `is_held`, the program waits for
+    /// [`Live::release`].
+    Changed {
+        loaded: Vec<ModuleId>,
+        unloaded: Vec<ModuleId>,
+        ends_context: bool,
+        is_held: bool,
+    },
+    /// A kernel is about to start. An [`Event::Changed`] follows.
+    Launch {
+        device: DeviceId,
+        module: ModuleId,
+        entry: Pc,
+    },
+    /// A warp may have hit a breakpoint or a fault.
+    GpuStopped,
+    DriverError(DriverCode),
+}
+
+struct LoadedModule {
+    module: Module,
+    image_handle: u64,
+    function_count: u32,
+    /// As many as have been asked for so far.
+    sections: Vec<(usize, Pc)>,
+}
+
+/// What the worker's notices have told.
+#[derive(Default)]
+struct Inbox {
+    events: VecDeque<Event>,
+    contexts: BTreeMap<ContextId, Context>,
+    modules: BTreeMap<ModuleId, LoadedModule>,
+}
+
+/// A live program. Dropping it ends a launched one and lets an attached one run on.
+pub struct Live {
+    pid: Tid,
+    is_attached: bool,
+    channel: RefCell<Channel>,
+    inbox: RefCell<Inbox>,
+    gpu: GpuState,
+}
+
+impl Live {
+    /// Returns with the host stopped. With `host_only`, the driver is left alone.
+    pub fn start(start: Start, host_only: bool) -> Result<Self> {
+        let is_attached = matches!(start, Start::Attach(_));
+        let channel = RefCell::new(Channel::open(!is_attached)?);
+        let mut live =
+            Self { pid: Tid(0), is_attached, channel, inbox: RefCell::default(), gpu: GpuState::default() };
+        live.pid = live.ask(Request::Start { start, host_only })?;
+        Ok(live)
+    }
+
+    pub fn pid(&self) -> Tid {
+        self.pid
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.is_attached
+    }
+
+    /// A descriptor that becomes readable when [`Self::next_event`] may have more.
+    pub fn event_source(&self) -> std::io::Result<OwnedFd> {
+        self.channel.borrow().as_fd().try_clone_to_owned()
+    }
+
+    /// Does not wait.
+    pub fn next_event(&self) -> Result<Option<Event>> {
+        let mut inbox = self.inbox.borrow_mut();
+        while inbox.events.is_empty()
+            && let Some(notice) = self.channel.borrow_mut().next_notice()?
+        {
+            inbox.add(notice);
+        }
+        Ok(inbox.events.pop_front())
+    }
+
+    /// Puts an event back, to be the next one.
+    pub fn postpone(&self, event: Event) {
+        self.inbox.borrow_mut().events.push_front(event);
+    }
+
+    pub fn release(&self) -> Result<()> {
+        self.ask(Request::Release)
+    }
+
+    pub fn detach(&self) -> Result<()> {
+        self.ask(Request::Detach)
+    }
+
+    pub fn kill(&self) -> Result<()> {
+        self.ask(Request::Kill)
+    }
+
+    fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        let mut notices = Vec::new();
+        let answer = self.channel.borrow_mut().ask(&request, &mut notices);
+        notices.into_iter().for_each(|notice| self.inbox.borrow_mut().add(notice));
+        answer
+    }
+}
+
+impl Inbox {
+    fn add(&mut self, notice: Notice) {
+        tracing::debug!(?notice);
+        match notice {
+            Notice::Host(event) => self.events.push_back(Event::Host(event)),
+            Notice::Exiting(tid) => self.events.push_back(Event::Exiting(tid)),
+            Notice::GpuUnusable(tid, error) => self.events.push_back(Event::GpuUnusable(tid, error)),
+            Notice::Driver { events, is_held } => self.add_from_driver(events, is_held),
+        }
+    }
+
+    fn add_from_driver(&mut self, events: Vec<DriverEvent>, is_held: bool) {
+        let (mut loaded, mut unloaded, mut ends_context) = (Vec::new(), Vec::new(), false);
+        for event in events {
+            match event {
+                DriverEvent::ContextCreated(context) => drop(self.contexts.insert(context.id, context)),
+                DriverEvent::ContextDestroyed(context) => {
+                    self.contexts.remove(&context.id);
+                    let orphans = self.modules.values().filter(|known| known.module.context == context);
+                    unloaded.extend(orphans.map(|known| known.module.id));
+                    self.modules.retain(|_, known| known.module.context != context);
+                    ends_context = true;
+                }
+                DriverEvent::ModuleLoaded { module, handle } => {
+                    let known = LoadedModule {
+                        module,
+                        image_handle: handle,
+                        function_count: 0,
+                        sections: Vec::new(),
+                    };
+                    self.modules.insert(module.id, known);
+                    loaded.push(module.id);
+                }
+                DriverEvent::ModuleUnloaded(module) => {
+                    unloaded.extend(self.modules.remove(&module).map(|_| module))
+                }
+                DriverEvent::FunctionsLoaded { module, count } => {
+                    self.modules.entry(module).and_modify(|known| known.function_count = count);
+                }
+                DriverEvent::Launch { device, module, entry } => {
+                    self.events.push_back(Event::Launch { device, module, entry });
+                }
+                DriverEvent::Suspended => self.events.push_back(Event::GpuStopped),
+                DriverEvent::InternalError(code) => self.events.push_back(Event::DriverError(code)),
+                DriverEvent::AttachComplete | DriverEvent::DetachComplete => {}
+            }
+        }
+        if is_held || !loaded.is_empty() || !unloaded.is_empty() {
+            self.events.push_back(Event::Changed { loaded, unloaded, ends_context, is_held });
+        }
+    }
+}

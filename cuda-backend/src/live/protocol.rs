@@ -1,0 +1,155 @@
+//! What a debugger and its worker say to each other: postcard, each message after its length.
+//! Both ends are the same binary, so the messages have no version.
+
+use std::io::{self, Read, Write};
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::driver::DriverCode;
+use crate::error::Error;
+use crate::gpu::{Image, Memory, Register, RegisterFile};
+use crate::host::{self, HostAddress, Launch, Registers, Resume, Signal, Tid, Watchpoint};
+use crate::model::*;
+
+/// How to get hold of a program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Start {
+    Launch(Launch),
+    Attach(Tid),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Start {
+        start: Start,
+        host_only: bool,
+    },
+    Host(HostRequest),
+    Gpu(GpuRequest),
+    /// Lets the thread go on that waits for a [`Notice::Driver`] to be dealt with.
+    Release,
+    Detach,
+    Kill,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum HostRequest {
+    Threads,
+    Read(HostAddress, usize),
+    Write(HostAddress, Vec<u8>),
+    IsOrdinaryMemory(HostAddress),
+    Registers(Tid),
+    SetRegisters(Tid, Box<Registers>),
+    Siginfo(Tid),
+    ThreadLocal { tid: Tid, link_map: HostAddress, offset: u64 },
+    SetBreakpoint(HostAddress, bool),
+    SetWatchpoints(Vec<Watchpoint>),
+    PassSignals(Vec<Signal>),
+    Resume(Resume),
+    Proceed,
+    Stop,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum GpuRequest {
+    Devices,
+    Image {
+        device: DeviceId,
+        handle: u64,
+        image: Image,
+        size: u64,
+    },
+    LoadedFunctions {
+        device: DeviceId,
+        handle: u64,
+        range: Range<u32>,
+    },
+    /// Answered with the devices that have a context.
+    Suspend,
+    Resume,
+    InfoSizes(DeviceId),
+    DeviceInfo(DeviceId),
+    Grid(GridId),
+    ParameterBank(GridId),
+    SmFaults(Device),
+    Registers {
+        warp: WarpId,
+        lanes: LaneMask,
+        file: RegisterFile,
+        numbers: Range<u8>,
+    },
+    SetRegister(LaneId, Register, u32),
+    ReturnAddresses(LaneId),
+    Read(Memory, u64, usize),
+    Write(Memory, u64, Vec<u8>),
+    SetBreakpoint(DeviceId, Pc, bool),
+    Step(LaneId),
+    RunUntil(WarpId, Pc),
+    ReportLaunches(bool),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Message {
+    /// An encoded `Result` of the type that goes with the request.
+    Reply(Bytes),
+    Notice(Notice),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Notice {
+    Host(host::Event),
+    /// The host has stopped on entering `exit`, while a context is alive.
+    Exiting(Tid),
+    /// The host has stopped on loading a driver that cannot be debugged.
+    GpuUnusable(Tid, Error),
+    /// If `is_held`, a thread of the program waits for [`Request::Release`].
+    Driver {
+        events: Vec<DriverEvent>,
+        is_held: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum DriverEvent {
+    ContextCreated(Context),
+    ContextDestroyed(Context),
+    ModuleLoaded {
+        module: Module,
+        handle: u64,
+    },
+    ModuleUnloaded(ModuleId),
+    /// The count is of all the module's functions so far.
+    FunctionsLoaded {
+        module: ModuleId,
+        count: u32,
+    },
+    Launch {
+        device: DeviceId,
+        module: ModuleId,
+        entry: Pc,
+    },
+    Suspended,
+    AttachComplete,
+    DetachComplete,
+    InternalError(DriverCode),
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("messages hold only plain data")
+}
+
+pub(crate) fn send(mut output: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let body = encode(message);
+    output.write_all(&[&body.len().to_le_bytes()[..], &body].concat())
+}
+
+pub(crate) fn receive<T: DeserializeOwned>(mut input: impl Read) -> io::Result<T> {
+    let mut length = [0; size_of::<usize>()];
+    input.read_exact(&mut length)?;
+    let mut body = vec![0; usize::from_le_bytes(length)];
+    input.read_exact(&mut body)?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
+}

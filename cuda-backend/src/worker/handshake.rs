@@ -1,0 +1,177 @@
+//! How a debugger introduces itself to the driver in a program, and how it leaves.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use super::is_library;
+use super::link::Link;
+use crate::driver::{Api, DriverCode, abi};
+use crate::error::{Error, Result};
+use crate::host::{HostAddress, LoadedFile, Process, Tid, mapped_files, path_in};
+use crate::live::protocol::DriverEvent;
+
+const CAPABILITIES: u32 = abi::DEBUGGER_CAPABILITY_LAZY_FUNCTION_LOADING
+    | abi::DEBUGGER_CAPABILITY_SUSPEND_EVENTS
+    | abi::DEBUGGER_CAPABILITY_REPORT_EXCEPTIONS_IN_EXITED_WARPS
+    | abi::DEBUGGER_CAPABILITY_NO_CONTEXT_PUSH_POP_EVENTS;
+
+/// For a whole handshake. It is shorter than the parent's patience, so that the worker can still clean up.
+const DEADLINE: Duration = Duration::from_secs(30);
+/// How long the program runs before another try, when it held a lock of the driver's.
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+
+/// The program's own copy of the driver's library.
+pub(super) struct Libcuda(LoadedFile);
+
+impl Libcuda {
+    pub fn find(pid: Tid) -> Result<Option<Self>> {
+        let mapping = mapped_files(pid)?.into_iter().find(|mapping| is_library(mapping, &["libcuda.so"]));
+        Ok(mapping.map(|mapping| LoadedFile::open(pid, &mapping)).transpose()?.map(Self))
+    }
+
+    fn address(&self, name: &str) -> Result<HostAddress> {
+        let missing = || Error::GpuUnusable(format!("{} has no {name}", self.0.path().display()));
+        self.0.symbol(name).ok_or_else(missing)
+    }
+
+    fn get(&self, process: &Process, name: &str) -> Result<u32> {
+        let bytes = process.read(self.address(name)?, 4)?;
+        Ok(u32::from_le_bytes(bytes.try_into().map_err(|_| Error::missing(name))?))
+    }
+
+    fn set(&self, process: &mut Process, name: &str, value: u32) -> Result<()> {
+        Ok(process.write(self.address(name)?, &value.to_le_bytes())?)
+    }
+}
+
+fn introduce(process: &mut Process, libcuda: Libcuda) -> Result<Link> {
+    let api = Api::load(&path_in(process.pid(), libcuda.0.path()))?;
+    libcuda.set(process, "cudbgApiClientPid", std::process::id())?;
+    libcuda.set(process, "cudbgApiClientRevision", api.version.revision)?;
+    libcuda.set(process, "cudbgSessionId", 0)?;
+    libcuda.set(process, "cudbgDebuggerCapabilities", CAPABILITIES)?;
+    Ok(Link::new(api, libcuda))
+}
+
+fn unusable(error: Error) -> Error {
+    match error {
+        Error::GpuUnusable(_) => error,
+        other => Error::GpuUnusable(other.to_string()),
+    }
+}
+
+fn timeout(task: &str) -> Error {
+    Error::Timeout { task: task.into(), seconds: DEADLINE.as_secs() }
+}
+
+/// For a program that has only just loaded libcuda.
+pub(super) fn launch(process: &mut Process, libcuda: Libcuda) -> Result<Link> {
+    let link = introduce(process, libcuda).map_err(unusable)?;
+    link.libcuda.set(process, "cudbgIpcFlag", 1)?;
+    if let Err(error) = link.api.initialize() {
+        withdraw(process, &link)?;
+        return Err(unusable(error));
+    }
+    Ok(link)
+}
+
+/// For a program that may have been using the GPU for any length of time.
+pub(super) fn attach(process: &mut Process, libcuda: Libcuda) -> Result<Link> {
+    let mut link = introduce(process, libcuda).map_err(unusable)?;
+    match complete_attach(process, &mut link, Instant::now() + DEADLINE) {
+        Ok(()) => Ok(link),
+        Err(error) => {
+            let _ = withdraw(process, &link);
+            Err(unusable(error))
+        }
+    }
+}
+
+fn complete_attach(process: &mut Process, link: &mut Link, deadline: Instant) -> Result<()> {
+    // Drivers from 13.1 on offer a descriptor once CUDA has started.
+    match link.libcuda.get(process, "cudbgInitiateDebuggerAttachProcedureFd").map(u32::cast_signed) {
+        Ok(descriptor) if descriptor >= 0 => {
+            wake_by_descriptor(process, &link.libcuda, descriptor, deadline)?
+        }
+        _ => wake_by_call(process, &link.libcuda, deadline)?,
+    }
+    link.api.initialize()?;
+    if link.libcuda.get(process, "cudbgResumeForAttachDetach")? != 0 {
+        let is_complete = |_: &Process| link.has_seen(|event| matches!(event, DriverEvent::AttachComplete));
+        process.run_freely(deadline, is_complete)?.then_some(()).ok_or(timeout("finish attaching"))?;
+    }
+    link.libcuda.set(process, "cudbgIpcFlag", 1)
+}
+
+fn wake_by_descriptor(
+    process: &mut Process,
+    libcuda: &Libcuda,
+    descriptor: i32,
+    deadline: Instant,
+) -> Result<()> {
+    let finished = libcuda.address("cudbgReportAttachProcedureFinished")?;
+    process.set_hook(finished, true)?;
+    let path = format!("/proc/{}/fd/{descriptor}", process.pid().0);
+    (std::fs::File::options().write(true).open(&path).and_then(|mut pipe| pipe.write_all(&[0])))
+        .map_err(|error| Error::GpuUnusable(format!("cannot write to {path}: {error}")))?;
+    let has_finished = process.run_freely(deadline, |process| process.passed_hooks().contains(&finished))?;
+    process.take_passed_hooks();
+    process.set_hook(finished, false)?;
+    has_finished.then_some(()).ok_or(timeout("answer the request to attach"))?;
+    reported_error(process, libcuda, "attach procedure")
+}
+
+fn wake_by_call(process: &mut Process, libcuda: &Libcuda, deadline: Instant) -> Result<()> {
+    loop {
+        libcuda.set(process, "cudbgReportedDriverInternalErrorCode", 0)?;
+        process.call(libcuda.address("cudbgApiAttach")?, deadline)?;
+        match reported_error(process, libcuda, "cudbgApiAttach") {
+            Err(error) if error.driver_code() == Some(DriverCode::LOCK_HELD) && Instant::now() < deadline => {
+                process.run_freely(Instant::now() + RETRY_AFTER, |_| false)?;
+            }
+            result => return result,
+        }
+    }
+}
+
+/// The variable has 64 bits. Its upper half is a place in the driver's source.
+fn reported_error(process: &Process, libcuda: &Libcuda, call: &str) -> Result<()> {
+    match libcuda.get(process, "cudbgReportedDriverInternalErrorCode")? {
+        0 => Ok(()),
+        code => Err(Error::Driver { call: call.into(), code: DriverCode(code) }),
+    }
+}
+
+/// Leaves the program running at full speed and open to another debugger. Whatever fails, the GPU is resumed.
+pub(super) fn detach(process: &mut Process, mut link: Link) -> Result<()> {
+    let said_goodbye = say_goodbye(process, &mut link, Instant::now() + DEADLINE);
+    if said_goodbye.is_err() {
+        let _ = link.resume();
+    }
+    let _ = link.api.clear_attach_state();
+    let withdrawn = withdraw(process, &link);
+    let _ = link.api.finalize();
+    said_goodbye.and(withdrawn)
+}
+
+fn say_goodbye(process: &mut Process, link: &mut Link, deadline: Instant) -> Result<()> {
+    link.has_seen(|_| false);
+    link.suspend()?;
+    link.remove_breakpoints();
+    process.call(link.libcuda.address("cudbgApiDetach")?, deadline)?;
+    match link.libcuda.get(process, "cudbgResumeForAttachDetach")? {
+        0 => link.resume(),
+        flags => {
+            link.api.request_cleanup(flags)?;
+            link.resume()?;
+            let is_complete =
+                |_: &Process| link.has_seen(|event| matches!(event, DriverEvent::DetachComplete));
+            process.run_freely(deadline, is_complete)?.then_some(()).ok_or(timeout("finish detaching"))
+        }
+    }
+}
+
+fn withdraw(process: &mut Process, link: &Link) -> Result<()> {
+    let flags = ["cudbgDebuggerCapabilities", "cudbgDebuggerInitialized", "cudbgIpcFlag"];
+    flags.iter().try_for_each(|name| link.libcuda.set(process, name, 0))
+}

@@ -1,0 +1,189 @@
+//! The worker's connection to the driver in one program, and what it must undo on leaving.
+
+use std::collections::{BTreeSet, HashSet};
+
+use bytemuck::bytes_of;
+use bytes::Bytes;
+
+use super::handshake::Libcuda;
+use super::{events, reply};
+use crate::driver::{Api, abi};
+use crate::error::Result;
+use crate::gpu::Memory;
+use crate::live::protocol::{DriverEvent, GpuRequest, Notice};
+use crate::model::{Context, DeviceId, LaneId, Pc};
+
+pub(super) struct Link {
+    pub api: Api,
+    pub libcuda: Libcuda,
+    contexts: Vec<Context>,
+    /// Their end has been announced, but they can be examined until the program is released.
+    ending: Vec<Context>,
+    breakpoints: HashSet<(DeviceId, Pc)>,
+    may_have_events: bool,
+    /// One acknowledgement covers every event taken so far, so no more are taken while one is owed.
+    is_held: bool,
+    /// Events that were acknowledged during a handshake.
+    backlog: Vec<DriverEvent>,
+    /// For `getDeviceInfo`, which wants megabytes.
+    buffer: Vec<u8>,
+}
+
+impl Link {
+    pub fn new(api: Api, libcuda: Libcuda) -> Self {
+        Self {
+            api,
+            libcuda,
+            contexts: Vec::new(),
+            ending: Vec::new(),
+            breakpoints: HashSet::new(),
+            may_have_events: true,
+            is_held: false,
+            backlog: Vec::new(),
+            buffer: Vec::new(),
+        }
+    }
+
+    pub fn has_contexts(&self) -> bool {
+        !self.contexts.is_empty()
+    }
+
+    pub fn expect_events(&mut self) {
+        self.may_have_events = true;
+    }
+
+    pub fn notices(&mut self) -> Option<Notice> {
+        let was_held = self.is_held;
+        if std::mem::take(&mut self.may_have_events) {
+            self.collect_events();
+        }
+        let (events, is_held) = (std::mem::take(&mut self.backlog), self.is_held && !was_held);
+        (is_held || !events.is_empty()).then_some(Notice::Driver { events, is_held })
+    }
+
+    fn collect_events(&mut self) {
+        for queue in [abi::EVENT_QUEUE_TYPE_SYNC, abi::EVENT_QUEUE_TYPE_ASYNC] {
+            let is_sync = queue == abi::EVENT_QUEUE_TYPE_SYNC;
+            if is_sync && self.is_held {
+                continue;
+            }
+            // Errors come when the program is dying, which ptrace reports.
+            while let Ok(Some(event)) = self.api.next_event(queue) {
+                self.is_held |= is_sync;
+                let event = events::decode(&event);
+                match event {
+                    Some(DriverEvent::ContextCreated(context)) => self.contexts.push(context),
+                    Some(DriverEvent::ContextDestroyed(context)) => self.ending.push(context),
+                    _ => {}
+                }
+                self.backlog.extend(event);
+            }
+        }
+        if !self.is_held {
+            self.forget_ended_contexts();
+        }
+    }
+
+    fn forget_ended_contexts(&mut self) {
+        let ended = std::mem::take(&mut self.ending);
+        self.contexts.retain(|context| !ended.contains(context));
+    }
+
+    pub fn release(&mut self) -> Result<()> {
+        self.forget_ended_contexts();
+        self.may_have_events = true;
+        if std::mem::take(&mut self.is_held) { self.api.acknowledge() } else { Ok(()) }
+    }
+
+    /// Takes and acknowledges events, and tells whether one like `awaited` has come.
+    pub fn has_seen(&mut self, awaited: fn(&DriverEvent) -> bool) -> bool {
+        self.collect_events();
+        let _ = self.release();
+        self.backlog.iter().any(awaited)
+    }
+
+    /// After an `exec`, which takes the driver's side of the connection with it.
+    pub fn abandon(self) -> Notice {
+        let _ = self.api.finalize();
+        Notice::Driver {
+            events: self.contexts.into_iter().map(DriverEvent::ContextDestroyed).collect(),
+            is_held: false,
+        }
+    }
+
+    fn devices_in_use(&self) -> BTreeSet<DeviceId> {
+        self.contexts.iter().map(|context| context.device).collect()
+    }
+
+    pub fn suspend(&mut self) -> Result<Vec<DeviceId>> {
+        self.devices_in_use().into_iter().map(|device| self.api.suspend(device).map(|()| device)).collect()
+    }
+
+    pub fn resume(&mut self) -> Result<()> {
+        self.devices_in_use().into_iter().try_for_each(|device| self.api.resume(device))
+    }
+
+    pub fn remove_breakpoints(&mut self) {
+        for (device, pc) in self.breakpoints.drain() {
+            // One in a module that has been unloaded is gone already.
+            let _ = self.api.set_breakpoint(device, pc, false);
+        }
+    }
+
+    pub fn answer(&mut self, request: GpuRequest) -> Vec<u8> {
+        let api = &self.api;
+        match request {
+            GpuRequest::Devices => reply(api.devices()),
+            GpuRequest::Image { device, handle, image, size } => {
+                reply(api.image(device, handle, image, size).map(Bytes::from))
+            }
+            GpuRequest::LoadedFunctions { device, handle, range } => {
+                reply(api.loaded_functions(device, handle, range))
+            }
+            GpuRequest::Suspend => reply(self.suspend()),
+            GpuRequest::Resume => reply(self.resume()),
+            GpuRequest::InfoSizes(device) => reply(api.info_sizes(device).map(|sizes| {
+                self.buffer.resize(self.buffer.len().max(sizes.buffer as usize), 0);
+                bytes_of(&sizes).to_vec()
+            })),
+            GpuRequest::DeviceInfo(device) => {
+                reply(api.device_info(device, &mut self.buffer).map(Bytes::copy_from_slice))
+            }
+            GpuRequest::Grid(grid) => reply(api.grid(grid).map(|info| bytes_of(&info).to_vec())),
+            GpuRequest::ParameterBank(grid) => reply(api.parameter_bank(grid)),
+            GpuRequest::SmFaults(device) => reply(api.sm_faults(&device)),
+            GpuRequest::Registers { warp, lanes, file, numbers } => {
+                let of_lane = |index| api.registers(LaneId { warp, index }, file, numbers.clone());
+                reply(lanes.iter().map(of_lane).collect::<Result<Vec<_>>>().map(|values| values.concat()))
+            }
+            GpuRequest::SetRegister(lane, register, value) => reply(api.set_register(lane, register, value)),
+            GpuRequest::ReturnAddresses(lane) => reply(api.return_addresses(lane)),
+            GpuRequest::Read(memory, address, length) => {
+                reply(self.read_what_there_is(memory, address, length))
+            }
+            GpuRequest::Write(memory, address, bytes) => reply(api.write(memory, address, &bytes)),
+            GpuRequest::SetBreakpoint(device, pc, wanted) => {
+                reply(api.set_breakpoint(device, pc, wanted).map(|()| {
+                    if wanted {
+                        self.breakpoints.insert((device, pc))
+                    } else {
+                        self.breakpoints.remove(&(device, pc))
+                    };
+                }))
+            }
+            GpuRequest::Step(lane) => reply(api.step(lane)),
+            GpuRequest::RunUntil(warp, pc) => reply(api.run_until(warp, pc)),
+            GpuRequest::ReportLaunches(wanted) => reply(api.report_launches(wanted)),
+        }
+    }
+
+    /// The driver refuses a whole read that runs past the end of an allocation.
+    fn read_what_there_is(&self, memory: Memory, address: u64, mut length: usize) -> Result<Vec<u8>> {
+        loop {
+            match self.api.read(memory, address, length) {
+                Err(_) if length > 1 => length /= 2,
+                result => return result,
+            }
+        }
+    }
+}

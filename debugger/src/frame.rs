@@ -1,0 +1,192 @@
+//! A call on a lane's stack: its registers, found by unwinding, and its variables.
+
+use std::rc::Rc;
+
+use warpscope_backend::{Memory, Pc, Register, RegisterFile};
+use warpscope_cubin::{CodeOffset, Cubin, DieId, RegisterRule, Slot, Storage};
+
+use crate::code::CodeAddress;
+use crate::lane::Lane;
+use crate::place::Place;
+use crate::{Error, Result};
+
+const STACK_POINTER: u8 = 1;
+
+/// Where a frame's value of a register is now.
+#[derive(Clone, Copy, Debug)]
+enum Home {
+    Register(Register),
+    Local(u32),
+    Known(u32),
+}
+
+/// The homes of an outer frame's general registers.
+pub(crate) struct Unwound([Option<Home>; 256]);
+
+pub struct Frame<'l> {
+    pub lane: &'l Lane<'l>,
+    pub level: usize,
+    /// In an outer frame, the return address.
+    pub pc: Pc,
+    pub address: Option<CodeAddress>,
+}
+
+fn gone() -> Error {
+    Error::Missing("that value".into())
+}
+
+impl<'l> Frame<'l> {
+    pub(crate) fn new(lane: &'l Lane<'l>, level: usize, pc: Pc) -> Self {
+        // A call that never returns can be the last instruction of its section.
+        let back = u64::from(level > 0);
+        let inside = lane.address_of(Pc(pc.0.wrapping_sub(back)));
+        Self { lane, level, pc, address: inside.map(|at| CodeAddress { offset: at.offset + back, ..at }) }
+    }
+
+    /// The address to look lines and variables up at. In an outer frame it lies inside the call.
+    pub fn position(&self) -> Option<CodeAddress> {
+        self.address
+            .map(|at| CodeAddress { offset: CodeOffset(at.offset.0 - u64::from(self.level > 0)), ..at })
+    }
+
+    /// Innermost first: one for each inlined call, and one for the frame's own function.
+    pub fn places(&self) -> Vec<Place> {
+        self.position().map_or_else(|| vec![Place::unknown()], |at| self.lane.session.places(at))
+    }
+
+    pub(crate) fn code(&self) -> Option<(Rc<Cubin>, CodeOffset)> {
+        let at = self.position()?;
+        Some((self.lane.session.cubin(at.cubin)?, at.offset))
+    }
+
+    fn home(&self, register: Register) -> Result<Home> {
+        match (self.level, register.file) {
+            (0, _) if register != general(STACK_POINTER) && self.lane.is_in_driver() => Err(gone()),
+            (0, _) => Ok(Home::Register(register)),
+            (_, RegisterFile::General) => self.unwound()?.0[usize::from(register.number)].ok_or_else(gone),
+            _ => Err(gone()),
+        }
+    }
+
+    /// Works outwards from the last frame that is known, so that deep recursion needs no deep recursion.
+    fn unwound(&self) -> Result<Rc<Unwound>> {
+        let (readings, lane) = (&self.lane.session.readings, self.lane.id());
+        loop {
+            let known = readings.borrow().unwound.get(&lane).map_or(0, Vec::len);
+            if known >= self.level {
+                return Ok(readings.borrow().unwound[&lane][self.level - 1].clone());
+            }
+            let caller = self.lane.frame(known)?.callers_homes()?;
+            readings.borrow_mut().unwound.entry(lane).or_default().push(Rc::new(caller));
+        }
+    }
+
+    fn callers_homes(&self) -> Result<Unwound> {
+        let rules = self.code().and_then(|(cubin, pc)| cubin.frame_rules(pc)).ok_or_else(gone)?;
+        let frame_address = self.frame_address()?;
+        let mut homes = rules.registers.map(|rule| match rule {
+            RegisterRule::Lost => None,
+            RegisterRule::InRegister(number) => self.home(general(number)).ok(),
+            RegisterRule::Saved(distance) => Some(Home::Local(frame_address.wrapping_add(distance as u32))),
+        });
+        homes[usize::from(STACK_POINTER)] = Some(Home::Known(frame_address));
+        Ok(Unwound(homes))
+    }
+
+    /// An offset in local memory.
+    fn frame_address(&self) -> Result<u32> {
+        let (base, offset) =
+            self.code().and_then(|(cubin, pc)| cubin.frame_rules(pc)).ok_or_else(gone)?.frame_address;
+        Ok(self.register(general(base))?.wrapping_add(offset as u32))
+    }
+
+    pub fn register(&self, register: Register) -> Result<u32> {
+        if self.level == 0 { self.lane.register(register) } else { self.load(self.home(register)?) }
+    }
+
+    pub fn set_register(&self, register: Register, value: u32) -> Result<()> {
+        self.store(self.home(register)?, value)
+    }
+
+    fn load(&self, home: Home) -> Result<u32> {
+        match home {
+            Home::Register(register) => self.lane.register(register),
+            Home::Local(offset) => {
+                let bytes = self.lane.session.gpu().read(Memory::Local(self.lane.id()), offset.into(), 4)?;
+                Ok(u32::from_le_bytes(bytes.try_into().map_err(|_| gone())?))
+            }
+            Home::Known(value) => Ok(value),
+        }
+    }
+
+    fn store(&self, home: Home, value: u32) -> Result<()> {
+        match home {
+            Home::Register(register) => self.lane.set_register(register, value),
+            Home::Local(offset) => {
+                self.lane.write(self.lane.windows().local + u64::from(offset), &value.to_le_bytes())
+            }
+            Home::Known(_) => Err(Error::ReadOnly),
+        }
+    }
+
+    /// A slot's home, and how far up in it the value lies.
+    fn home_of_slot(&self, slot: Slot) -> Result<(Home, u32)> {
+        Ok(match slot {
+            Slot::Register(number) => (self.home(general(number))?, 0),
+            Slot::UpperHalf(number) => (self.home(general(number))?, 16),
+            Slot::Uniform(number) => (self.home(Register { file: RegisterFile::Uniform, number })?, 0),
+            Slot::Stack { base, offset } => {
+                (Home::Local(self.register(general(base))?.wrapping_add(offset.into())), 0)
+            }
+        })
+    }
+
+    fn read_words(&self, words: &[Vec<Slot>]) -> Result<Vec<u8>> {
+        let word = |copies: &Vec<Slot>| {
+            let (home, shift) =
+                copies.iter().find_map(|&slot| self.home_of_slot(slot).ok()).ok_or_else(gone)?;
+            Ok((self.load(home)? >> shift).to_le_bytes())
+        };
+        Ok(words.iter().map(word).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn storage(&self, variable: DieId) -> Result<Storage> {
+        self.code().and_then(|(cubin, pc)| cubin.locate(variable, pc)).ok_or_else(gone)
+    }
+
+    /// The value of a variable that is in registers or is a constant, or else its generic address.
+    pub fn value_or_address(&self, variable: DieId) -> Result<Vec<u8>> {
+        let address = match self.storage(variable)? {
+            Storage::Words(words) | Storage::Indirect(words) => return self.read_words(&words),
+            Storage::Constant(bits) => bits,
+            Storage::Frame(offset) => self
+                .lane
+                .windows()
+                .local
+                .wrapping_add(self.frame_address()?.wrapping_add(offset as u32).into()),
+            fixed => (self
+                .address
+                .and_then(|at| self.lane.session.address_of_storage(at.cubin, &fixed, Some(self.lane))))
+            .ok_or_else(gone)?,
+        };
+        Ok(address.to_le_bytes().to_vec())
+    }
+
+    /// Changes `bytes` of a variable that is in registers, from `offset` on, in all its copies.
+    pub fn set_value(&self, variable: DieId, offset: usize, bytes: &[u8]) -> Result<()> {
+        let Storage::Words(words) = self.storage(variable)? else { return Err(Error::ReadOnly) };
+        let mut value = self.read_words(&words)?;
+        value.get_mut(offset..offset + bytes.len()).ok_or_else(gone)?.copy_from_slice(bytes);
+        for (copies, word) in words.iter().zip(value.as_chunks().0) {
+            for (home, shift) in copies.iter().filter_map(|&slot| self.home_of_slot(slot).ok()) {
+                let kept = self.load(home)? & ((1 << shift) - 1);
+                self.store(home, kept | u32::from_le_bytes(*word) << shift)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn general(number: u8) -> Register {
+    Register { file: RegisterFile::General, number }
+}

@@ -1,0 +1,124 @@
+//! Decides which of the warps that stand at breakpoints stop the program. One stop of the GPU can hold
+//! thousands of them, and each is looked at before the GPU runs again.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use warpscope_backend::{GridId, LaneMask, Pc, Warp, WarpId};
+use warpscope_cubin::sass::{Flow, INSTRUCTION_SIZE};
+
+use crate::Result;
+use crate::breakpoints::Mode;
+use crate::code::CodeAddress;
+use crate::lane::GpuThread;
+use crate::run::{Condition, Stop};
+use crate::session::{Session, launch_order};
+
+#[derive(Default)]
+pub(crate) struct Hits {
+    /// The lanes that have been dealt with, for each warp that has not moved since.
+    settled: HashMap<WarpId, LaneMask>,
+    /// Launches that have had their stop at a breakpoint.
+    reported: HashSet<(CodeAddress, GridId)>,
+    /// Lanes that were let through a breakpoint because their launch had had its stop.
+    passed: BTreeMap<CodeAddress, u64>,
+}
+
+impl Hits {
+    pub fn warp_moved(&mut self, warp: WarpId) {
+        self.settled.remove(&warp);
+    }
+
+    pub fn settle(&mut self, warp: WarpId, lanes: LaneMask) {
+        self.settled.entry(warp).or_default().0 |= lanes.0;
+    }
+
+    /// A breakpoint that is set again later starts afresh.
+    pub fn keep_only(&mut self, is_set: impl Fn(CodeAddress) -> bool) {
+        self.reported.retain(|&(address, _)| is_set(address));
+    }
+}
+
+impl Session {
+    /// A warp that merely stands before a breakpoint will run into it later.
+    fn has_arrived(&self, warp: &Warp) -> bool {
+        warp.is_broken || self.stepped.contains(&warp.id)
+    }
+
+    /// The next hit in any warp, in the order of blocks and threads.
+    pub(crate) fn next_hit(&mut self, condition: Condition) -> Result<Option<Stop>> {
+        let warps = self.gpu().warps()?;
+        let mut arrived: Vec<&Warp> = warps.values().filter(|warp| self.has_arrived(warp)).collect();
+        arrived.sort_by_key(|warp| launch_order(warp));
+        arrived.into_iter().find_map(|warp| self.next_hit_in(warp, None, condition).transpose()).transpose()
+    }
+
+    /// `focus` is the lane in focus, if it is one of this warp's.
+    pub(crate) fn next_hit_in(
+        &mut self,
+        warp: &Warp,
+        focus: Option<u32>,
+        condition: Condition,
+    ) -> Result<Option<Stop>> {
+        let settled = self.control.hits.settled.get(&warp.id).copied().unwrap_or_default();
+        let waiting = warp.active.without(settled);
+        if waiting.count() == 0 || !self.has_arrived(warp) {
+            return Ok(None);
+        }
+        let Some((address, mode)) = self.breakpoints.at((warp.id.device, warp.pc())) else {
+            return self.trap_in(warp);
+        };
+        let is_due = mode == Mode::EveryLane
+            || settled.count() == 0
+                && (focus.is_some() || !self.control.hits.reported.contains(&(address, warp.grid)));
+        if !is_due {
+            return Ok(None);
+        }
+        let mut lane = self.lane_of(warp, 0)?;
+        let mut tested = LaneMask::default();
+        let mut order = focus.filter(|&index| waiting.contains(index)).into_iter().chain(waiting.iter());
+        let mut hit: Option<GpuThread> = None;
+        while hit.is_none()
+            && let Some(index) = order.next()
+        {
+            lane.index = index;
+            // A condition on coordinates and a variable often reads the variable of one lane only.
+            lane = lane.along_with(if tested.count() == 0 { waiting } else { LaneMask::default() });
+            tested.0 |= 1 << index;
+            hit = condition(&lane, address).then(|| lane.thread());
+        }
+        self.control.hits.settle(warp.id, tested);
+        self.control.hits.reported.extend(hit.map(|_| (address, warp.grid)));
+        Ok(hit.map(|thread| Stop::Breakpoint(thread, address)))
+    }
+
+    /// A warp can also be broken at a breakpoint that has since been removed.
+    fn trap_in(&mut self, warp: &Warp) -> Result<Option<Stop>> {
+        let lane = self.lane_of(warp, warp.leader())?;
+        let before = lane.instruction_at(Pc(warp.pc().0.wrapping_sub(INSTRUCTION_SIZE)));
+        let is_after_trap = before.is_some_and(|trap| trap.flow() == Flow::Trap && trap.guard().is_always());
+        let is_ours = self.stepped.contains(&warp.id) || warp.fault.is_some();
+        let stop = (is_after_trap && !is_ours).then(|| Stop::Trap(lane.thread()));
+        if stop.is_some() {
+            self.control.hits.settle(warp.id, warp.active);
+        }
+        Ok(stop)
+    }
+
+    /// Does the books just before the whole GPU runs.
+    pub(crate) fn let_hits_pass(&mut self) -> Result<()> {
+        let settled = std::mem::take(&mut self.control.hits.settled);
+        for warp in
+            self.gpu().warps()?.values().filter(|warp| warp.is_broken && !settled.contains_key(&warp.id))
+        {
+            if let Some((address, _)) = self.breakpoints.at((warp.id.device, warp.pc())) {
+                *self.control.hits.passed.entry(address).or_default() += u64::from(warp.active.count());
+            }
+        }
+        Ok(())
+    }
+
+    /// How many lanes of other warps went through each plain breakpoint since this was last asked.
+    pub fn take_passed_lanes(&mut self) -> BTreeMap<CodeAddress, u64> {
+        std::mem::take(&mut self.control.hits.passed)
+    }
+}

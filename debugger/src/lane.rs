@@ -1,0 +1,154 @@
+//! One GPU thread at rest.
+
+use std::fmt;
+use std::rc::Rc;
+
+use warpscope_backend::{Dim3, ExceptionClass, Grid, GridId, LaneId, LaneMask, Pc, Register, Warp};
+use warpscope_cubin::sass::{Flow, INSTRUCTION_SIZE, Instruction};
+
+use crate::code::CodeAddress;
+use crate::frame::Frame;
+use crate::session::{Session, block_of};
+use crate::{Error, Result};
+
+/// A thread by its coordinates, which stay the same when the hardware moves it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GpuThread {
+    pub grid: GridId,
+    pub block: Dim3,
+    pub thread: Dim3,
+}
+
+impl fmt::Display for GpuThread {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "block {} thread {}", self.block, self.thread)
+    }
+}
+
+#[derive(Clone)]
+pub struct Lane<'s> {
+    pub(crate) session: &'s Session,
+    pub warp: Warp,
+    pub grid: Grid,
+    pub index: u32,
+    /// Lanes whose registers are fetched along with this one's.
+    companions: LaneMask,
+}
+
+impl<'s> Lane<'s> {
+    pub(crate) fn new(session: &'s Session, warp: Warp, grid: Grid, index: u32) -> Self {
+        Self { session, warp, grid, index, companions: LaneMask::default() }
+    }
+
+    /// For when the same question will be put to all of `lanes`: one message then fetches a register for all.
+    pub fn along_with(self, lanes: LaneMask) -> Self {
+        Self { companions: lanes, ..self }
+    }
+
+    pub fn session(&self) -> &'s Session {
+        self.session
+    }
+
+    pub fn id(&self) -> LaneId {
+        LaneId { warp: self.warp.id, index: self.index }
+    }
+
+    pub fn thread(&self) -> GpuThread {
+        let thread = self.grid.block_size.point_at(self.warp.first_thread.wrapping_add(self.index));
+        GpuThread { grid: self.grid.id, block: self.warp.block, thread }
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.warp.active.contains(self.index)
+    }
+
+    /// Whether the driver's own code has the lane's registers.
+    pub(crate) fn is_in_driver(&self) -> bool {
+        let has_asserted =
+            self.warp.fault.is_some_and(|fault| fault.exception.class() == ExceptionClass::Assertion);
+        self.warp.in_driver.contains(self.index) || has_asserted && self.is_active()
+    }
+
+    /// The next instruction, or the barrier that the lane waits at.
+    pub fn pc(&self) -> Pc {
+        Pc(self.hardware_pc().0 - if self.barrier().is_some() { INSTRUCTION_SIZE } else { 0 })
+    }
+
+    pub(crate) fn hardware_pc(&self) -> Pc {
+        self.warp.pcs[self.index as usize]
+    }
+
+    /// The barrier instruction that the lane waits at. The hardware's pc is already past it, so a warp
+    /// there counts as waiting unless one of its block is known to have got through.
+    pub fn barrier(&self) -> Option<Flow> {
+        let pc = self.hardware_pc();
+        let flow = self.instruction_at(Pc(pc.0.checked_sub(INSTRUCTION_SIZE)?))?.flow();
+        matches!(flow, Flow::BlockBarrier { .. } | Flow::ClusterBarrier).then_some(())?;
+        let has_passed =
+            |warp: &Warp| warp.pc() == pc && (warp.is_broken || self.session.stepped.contains(&warp.id));
+        let warps = self.session.gpu().warps().ok()?;
+        (!block_of(&warps, &self.warp).any(has_passed)).then_some(flow)
+    }
+
+    pub fn address_of(&self, pc: Pc) -> Option<CodeAddress> {
+        self.session.resolve(&self.warp, pc).map(|(_, address)| address)
+    }
+
+    pub fn instruction_at(&self, pc: Pc) -> Option<Instruction> {
+        let address = self.address_of(pc)?;
+        self.session.cubin(address.cubin)?.instruction(address.offset)
+    }
+
+    pub fn register(&self, register: Register) -> Result<u32> {
+        let key = |index| (LaneId { warp: self.warp.id, index }, register);
+        if let Some(&value) = self.session.readings.borrow().registers.get(&key(self.index)) {
+            return Ok(value);
+        }
+        // The last register of each file is a constant.
+        let end = register.number.checked_add(1).ok_or(Error::Missing("that register".into()))?;
+        let lanes: LaneMask = self.companions.iter().chain([self.index]).collect();
+        let values =
+            self.session.gpu().registers(self.warp.id, lanes, register.file, register.number..end)?;
+        let mut readings = self.session.readings.borrow_mut();
+        readings.registers.extend(lanes.iter().map(key).zip(values));
+        readings.registers.get(&key(self.index)).copied().ok_or(Error::Missing("that register".into()))
+    }
+
+    pub fn set_register(&self, register: Register, value: u32) -> Result<()> {
+        self.session.forget_readings();
+        self.session.gpu().set_register(self.id(), register, value)
+    }
+
+    /// Innermost first, and ending in the kernel.
+    pub fn return_addresses(&self) -> Result<Rc<[Pc]>> {
+        if let Some(known) = self.session.readings.borrow().return_addresses.get(&self.id()) {
+            return Ok(known.clone());
+        }
+        let is_in_kernel = |pc| {
+            let address = self.address_of(pc)?;
+            self.session.cubin(address.cubin)?.function_at(address.offset).map(|function| function.is_kernel)
+        };
+        let mut addresses = Vec::new();
+        if is_in_kernel(self.hardware_pc()) != Some(true) {
+            addresses = self.session.gpu().return_addresses(self.id())?;
+            let kernel = addresses.iter().position(|&pc| is_in_kernel(pc) == Some(true));
+            addresses.truncate(kernel.map_or(usize::MAX, |level| level + 1));
+        }
+        let addresses: Rc<[Pc]> = addresses.into();
+        self.session.readings.borrow_mut().return_addresses.insert(self.id(), addresses.clone());
+        Ok(addresses)
+    }
+
+    /// Level 0 is the innermost. Inlined calls do not count.
+    pub fn frame(&self, level: usize) -> Result<Frame<'_>> {
+        let pc = match level.checked_sub(1) {
+            None => self.pc(),
+            Some(call) => *self.return_addresses()?.get(call).ok_or(Error::Missing("that frame".into()))?,
+        };
+        Ok(Frame::new(self, level, pc))
+    }
+
+    pub fn frames(&self) -> Result<Vec<Frame<'_>>> {
+        (0..=self.return_addresses()?.len()).map(|level| self.frame(level)).collect()
+    }
+}

@@ -1,0 +1,113 @@
+//! One flat space of addresses for everything that a lane can point to, so that pointers simply work.
+
+use warpscope_backend::host::HostAddress;
+use warpscope_backend::{Memory, Windows};
+use warpscope_cubin::{DieId, Storage};
+
+use crate::code::CubinId;
+use crate::lane::Lane;
+use crate::session::Session;
+use crate::{Error, Result};
+
+const WINDOW_SIZE: u64 = 1 << 24;
+/// Kernel parameters have no generic address. This one lies above anything that a process can map.
+pub const PARAMETER_WINDOW: u64 = 0xa000_0000_0000;
+/// Used where the true windows are not known.
+const STAND_IN_WINDOWS: Windows = Windows { shared: 0xa100_0000_0000, local: 0xa200_0000_0000 };
+
+impl Lane<'_> {
+    pub(crate) fn windows(&self) -> Windows {
+        self.grid.windows.unwrap_or(STAND_IN_WINDOWS)
+    }
+
+    /// The address space that a generic address lies in, and its offset there.
+    pub fn space_of(&self, address: u64) -> (Memory, u64) {
+        let windows = [
+            (self.windows().shared, Memory::Shared(self.warp.id)),
+            (self.windows().local, Memory::Local(self.id())),
+            (PARAMETER_WINDOW, Memory::Parameters(self.warp.id)),
+        ];
+        (windows.into_iter().map(|(base, memory)| (memory, address.wrapping_sub(base))))
+            .find(|&(_, offset)| offset < WINDOW_SIZE)
+            .unwrap_or((Memory::Generic(self.id()), address))
+    }
+
+    /// May be short where the memory ends.
+    pub fn read(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        let (memory, offset) = self.space_of(address);
+        // Pinned memory is the host's to read.
+        self.session.gpu().read(memory, offset, length).or_else(|error| match self.session.host_of(address) {
+            Some(live) => live.read_host(HostAddress(address), length).map_err(|_| error),
+            None => Err(error),
+        })
+    }
+
+    pub fn read_exact(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        while bytes.len() < length {
+            bytes.extend(self.read(address.wrapping_add(bytes.len() as u64), length - bytes.len())?);
+        }
+        Ok(bytes)
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let (memory, offset) = self.space_of(address);
+        self.session.forget_readings();
+        self.session.gpu().write(memory, offset, bytes).or_else(|error| match self.session.host_of(address) {
+            Some(live) => live.write_host(HostAddress(address), bytes).map_err(|_| error),
+            None => Err(error),
+        })
+    }
+}
+
+impl Session {
+    fn host_of(&self, address: u64) -> Option<&warpscope_backend::Live> {
+        self.live()
+            .map(|live| &**live)
+            .filter(|live| live.is_host_memory(HostAddress(address)).unwrap_or(false))
+    }
+
+    /// Memory as host code sees it, except that a device pointer leads to the device's data.
+    pub fn read(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        match self.host_of(address) {
+            Some(live) => live.read_host(HostAddress(address), length),
+            None => self.gpu().read(Memory::Global, address, length),
+        }
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        match self.host_of(address) {
+            Some(live) => live.write_host(HostAddress(address), bytes),
+            None => self.gpu().write(Memory::Global, address, bytes),
+        }
+    }
+
+    /// The address of a variable that does not belong to a frame. Each context has its own copy, so the
+    /// lane's is preferred; shared variables and parameters cannot do without one.
+    pub fn fixed_address(&self, cubin: CubinId, variable: DieId, lane: Option<&Lane>) -> Result<u64> {
+        let storage = self.cubin(cubin).and_then(|cubin| cubin.fixed_storage(variable));
+        storage
+            .and_then(|storage| self.address_of_storage(cubin, &storage, lane))
+            .ok_or(Error::Missing("that variable".into()))
+    }
+
+    pub(crate) fn address_of_storage(
+        &self,
+        cubin: CubinId,
+        storage: &Storage,
+        lane: Option<&Lane>,
+    ) -> Option<u64> {
+        match *storage {
+            Storage::Parameter(offset) => lane.map(|_| PARAMETER_WINDOW + u64::from(offset)),
+            Storage::Shared(offset) => lane.map(|lane| lane.windows().shared.wrapping_add(offset.into())),
+            Storage::Global(data) => {
+                let mut code = self.code.borrow_mut();
+                let holders = code.modules_of(cubin);
+                let own =
+                    lane.and_then(|lane| holders.iter().find(|(module, _)| *module == lane.grid.module));
+                code.data_address(self.gpu(), own.or(holders.first())?.0, data)
+            }
+            _ => None,
+        }
+    }
+}

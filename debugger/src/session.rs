@@ -1,0 +1,166 @@
+//! One program or file under examination.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use warpscope_backend::host::{Launch, Tid};
+use warpscope_backend::{
+    Dump, Gpu, LaneId, Live, Module, ModuleId, Pc, Register, Start, WARP_SIZE, Warp, WarpId,
+};
+use warpscope_cubin::Cubin;
+
+use crate::Result;
+use crate::breakpoints::Breakpoints;
+use crate::code::{Code, CodeAddress, CubinId};
+use crate::frame::Unwound;
+use crate::lane::{GpuThread, Lane};
+use crate::run::Control;
+
+/// What to debug.
+#[derive(Clone, Debug)]
+pub enum Target {
+    Program(Launch),
+    Pid(Tid),
+    File(PathBuf),
+}
+
+enum Machine {
+    Live(Rc<Live>),
+    Dump(Box<Dump>),
+}
+
+/// What has been read since the GPU last moved.
+#[derive(Default)]
+pub(crate) struct Readings {
+    pub registers: HashMap<(LaneId, Register), u32>,
+    pub return_addresses: HashMap<LaneId, Rc<[Pc]>>,
+    pub unwound: HashMap<LaneId, Vec<Rc<Unwound>>>,
+}
+
+pub struct Session {
+    machine: Machine,
+    pub(crate) code: RefCell<Code>,
+    pub(crate) readings: RefCell<Readings>,
+    pub(crate) breakpoints: Breakpoints,
+    pub(crate) control: Control,
+    /// Warps that we have stepped since the whole GPU last ran.
+    pub(crate) stepped: HashSet<WarpId>,
+    last_found: Cell<Option<WarpId>>,
+}
+
+impl Session {
+    /// A live program is left stopped. With `host_only`, its use of the GPU is ignored.
+    pub fn open(target: &Target, host_only: bool) -> Result<Self> {
+        let live = |start| Live::start(start, host_only).map(|live| Machine::Live(Rc::new(live)));
+        let machine = match target {
+            Target::Program(launch) => live(Start::Launch(launch.clone()))?,
+            Target::Pid(pid) => live(Start::Attach(*pid))?,
+            Target::File(path) => Machine::Dump(Box::new(Dump::open(path)?)),
+        };
+        Ok(Self {
+            machine,
+            code: RefCell::default(),
+            readings: RefCell::default(),
+            breakpoints: Breakpoints::default(),
+            control: Control::default(),
+            stepped: HashSet::new(),
+            last_found: Cell::new(None),
+        })
+    }
+
+    pub fn gpu(&self) -> &dyn Gpu {
+        match &self.machine {
+            Machine::Live(live) => &**live,
+            Machine::Dump(dump) => &**dump,
+        }
+    }
+
+    pub fn live(&self) -> Option<&Rc<Live>> {
+        match &self.machine {
+            Machine::Live(live) => Some(live),
+            Machine::Dump(_) => None,
+        }
+    }
+
+    pub fn cubin(&self, id: CubinId) -> Option<Rc<Cubin>> {
+        self.code.borrow().cubin(id)
+    }
+
+    /// `None` if the module's image cannot be read.
+    pub fn cubin_of(&self, module: Module) -> Option<CubinId> {
+        self.code.borrow_mut().cubin_of(self.gpu(), module)
+    }
+
+    pub fn is_loaded(&self, cubin: CubinId) -> bool {
+        !self.code.borrow().modules_of(cubin).is_empty()
+    }
+
+    pub(crate) fn resolve(&self, warp: &Warp, pc: Pc) -> Option<(ModuleId, CodeAddress)> {
+        let likely = self.gpu().grid(warp.grid).ok().map(|grid| grid.module);
+        self.code.borrow_mut().resolve(self.gpu(), warp.id.device, pc, likely)
+    }
+
+    /// The cubins that resident warps are running or will return to.
+    pub fn cubins_in_use(&self) -> Result<BTreeSet<CubinId>> {
+        let mut cubins = BTreeSet::new();
+        let mut seen = HashSet::new();
+        for warp in self.gpu().warps()?.values() {
+            let entry = self.gpu().grid(warp.grid)?.entry;
+            let pcs = warp.valid.iter().map(|lane| warp.pcs[lane as usize]).chain([entry]);
+            let new = pcs.filter(|&pc| seen.insert((warp.id.device, pc)));
+            cubins.extend(new.filter_map(|pc| self.resolve(warp, pc)).map(|(_, address)| address.cubin));
+        }
+        Ok(cubins)
+    }
+
+    pub fn lane_of(&self, warp: &Warp, index: u32) -> Result<Lane<'_>> {
+        Ok(Lane::new(self, warp.clone(), self.gpu().grid(warp.grid)?, index))
+    }
+
+    /// `None` if the thread has exited or has not started.
+    pub fn lane(&self, thread: GpuThread) -> Result<Option<Lane<'_>>> {
+        let warps = self.gpu().warps()?;
+        let in_block = |warp: &&Warp| warp.grid == thread.grid && warp.block == thread.block;
+        let hint = self.last_found.get().and_then(|id| warps.get(&id));
+        let Some(sibling) = hint.into_iter().chain(warps.values()).find(in_block) else { return Ok(None) };
+        self.last_found.set(Some(sibling.id));
+        let size = self.gpu().grid(thread.grid)?.block_size;
+        let position = size.index_of(thread.thread) as u32;
+        let (first, index) = (position - position % WARP_SIZE, position % WARP_SIZE);
+        let found =
+            block_of(&warps, sibling).find(|warp| warp.first_thread == first && warp.valid.contains(index));
+        found.filter(|_| size.contains(thread.thread)).map(|warp| self.lane_of(warp, index)).transpose()
+    }
+
+    /// Where to start looking: at a fault, else at a breakpoint, else at the first thread.
+    pub fn most_telling_thread(&self) -> Result<Option<GpuThread>> {
+        if let Some(thread) = self.fault()?.and_then(|fault| fault.thread) {
+            return Ok(Some(thread));
+        }
+        let warps = self.gpu().warps()?;
+        let first = warps.values().min_by_key(|warp| (!warp.is_broken, launch_order(warp)));
+        first.map(|warp| Ok(self.lane_of(warp, warp.leader())?.thread())).transpose()
+    }
+
+    pub(crate) fn forget_readings(&self) {
+        self.readings.take();
+    }
+}
+
+pub(crate) fn launch_order(warp: &Warp) -> impl Ord + use<> {
+    (warp.grid, warp.block, warp.first_thread)
+}
+
+/// The resident warps of `warp`'s block, which all share its SM.
+pub(crate) fn block_of<'a>(
+    warps: &'a warpscope_backend::Warps,
+    warp: &'a Warp,
+) -> impl Iterator<Item = &'a Warp> {
+    let slots = WarpId { slot: 0, ..warp.id }..=WarpId { slot: u32::MAX, ..warp.id };
+    warps
+        .range(slots)
+        .map(|(_, other)| other)
+        .filter(|other| other.grid == warp.grid && other.block == warp.block)
+}

@@ -1,0 +1,156 @@
+//! `warpscope gdb`: the user's own gdb, connected to a server in this process.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use tokio::net::UnixListener;
+use tokio::process::Command;
+use tokio::signal::unix::{SignalKind, signal};
+use warpscope_debugger::Target;
+use warpscope_debugger::backend::host::Streams;
+use warpscope_stub::{GDB_SCRIPT, Server, Settings};
+
+use crate::status::{CANNOT_DEBUG, WrongCall};
+use crate::target::TargetOptions;
+
+const SETTINGS: &str = include_str!("settings.gdb");
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    client: Client,
+    /// Debug the host code only, and leave the GPU alone
+    #[arg(long)]
+    host_only: bool,
+    #[command(flatten)]
+    target: TargetOptions,
+}
+
+#[derive(clap::Args)]
+pub struct Client {
+    /// The gdb to start
+    #[arg(long, value_name = "PATH", default_value = "gdb")]
+    gdb: PathBuf,
+    /// Exit after the commands; also spelled -batch
+    #[arg(long)]
+    batch: bool,
+    /// Run a gdb command once connected; also spelled -ex
+    #[arg(long, value_name = "COMMAND", allow_hyphen_values = true)]
+    ex: Vec<OsString>,
+    /// Run the gdb commands in a file
+    #[arg(short = 'x', value_name = "FILE")]
+    script: Vec<PathBuf>,
+    /// Look for source files in this folder
+    #[arg(long, short, value_name = "FOLDER")]
+    directory: Vec<PathBuf>,
+    /// Do not read .gdbinit files; also spelled -nx
+    #[arg(long)]
+    nx: bool,
+}
+
+/// Rewrites gdb's spellings for clap. `-x FILE` becomes a `source` command, so that it keeps its place among
+/// the `-ex`.
+pub fn with_long_flags(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let mut index = 1;
+    while let Some(argument) = arguments.get(index).filter(|argument| *argument != "--").cloned() {
+        match (argument.to_str(), arguments.get(index + 1).cloned()) {
+            (Some(flag @ ("-batch" | "-nx")), _) => arguments[index] = format!("-{flag}").into(),
+            (Some("-ex" | "--ex"), _) => {
+                arguments[index] = "--ex".into();
+                index += 1;
+            }
+            (Some("-x"), Some(file)) if Path::new(&file).is_file() => {
+                arguments[index] = "--ex".into();
+                index += 1;
+                arguments[index] = [OsString::from("source "), file].into_iter().collect();
+            }
+            _ => {}
+        }
+        index += 1;
+    }
+    arguments
+}
+
+pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let target = (options.target.target(Streams::Inherited))
+        .ok_or_else(|| WrongCall("say what to debug: `-- PROGRAM [ARGS]`, `--pid PID` or a FILE".into()))?;
+    start(options.client, &target, options.host_only, &[]).await
+}
+
+/// `greeting` holds gdb commands to run before the user's.
+pub async fn start(
+    client: Client,
+    target: &Target,
+    host_only: bool,
+    greeting: &[&str],
+) -> anyhow::Result<ExitCode> {
+    if let Some(missing) = client.script.first() {
+        return Err(WrongCall(format!("{}: no such file of gdb commands", missing.display())).into());
+    }
+    // Ctrl-C reaches gdb too, which passes it on.
+    let _interrupts = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
+    let settings = Settings { host_only, streams: Streams::Inherited, gdb_has_arguments: true };
+    let mut server = Server::new(Some(target), settings)?;
+    let folder = crate::listen::private_folder()?;
+    let listener = UnixListener::bind(folder.path().join("socket"))
+        .context("cannot make a socket in the temporary folder")?;
+    let mut gdb = command(&client, target, &server, folder.path(), greeting)?
+        .kill_on_drop(true)
+        .spawn()
+        .with_context(|| {
+            format!("cannot start {}. Install gdb 13 or newer, or name one with --gdb", client.gdb.display())
+        })?;
+
+    let serving = async {
+        while let Ok((socket, _)) = listener.accept().await {
+            let (input, output) = socket.into_split();
+            let _ = warpscope_stub::serve(&mut server, input, output).await;
+        }
+    };
+    let status = tokio::select! {
+        status = gdb.wait() => status?,
+        () = serving => gdb.wait().await?,
+        signal = crate::serve::termination() => return Ok(ExitCode::from(128 + signal?)),
+    };
+    let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
+    Ok(ExitCode::from(if server.gpu_was_unusable() { CANNOT_DEBUG } else { code }))
+}
+
+fn command(
+    client: &Client,
+    target: &Target,
+    server: &Server,
+    folder: &Path,
+    greeting: &[&str],
+) -> anyhow::Result<Command> {
+    let mut command = Command::new(&client.gdb);
+    command.arg("-q").args(client.batch.then_some("-batch")).args(client.nx.then_some("-nx"));
+    for folder in &client.directory {
+        command.arg("-d").arg(folder);
+    }
+    for (name, text) in [("settings.gdb", SETTINGS), ("warpscope.py", GDB_SCRIPT)] {
+        std::fs::write(folder.join(name), text)?;
+        command.arg("-ix").arg(folder.join(name));
+    }
+    // gdb reads files much faster by itself than through the server, but cannot see into a container.
+    if !server.is_in_container() {
+        command.args(["-iex", "set sysroot"]);
+    }
+    command.arg("-ex").arg(format!("target extended-remote {}", folder.join("socket").display()));
+    if server.has_fault() {
+        command.args(["-ex", "monitor info cuda fault"]);
+    }
+    for line in greeting.iter().map(OsString::from).chain(client.ex.iter().cloned()) {
+        command.arg("-ex").arg(line);
+    }
+    if let (Some(executable), false) = (server.executable(), server.is_in_container()) {
+        command.arg("--args").arg(executable);
+        if let Target::Program(launch) = target {
+            command.args(&launch.args);
+        }
+    }
+    Ok(command)
+}

@@ -1,0 +1,76 @@
+//! `warpscope serve`: the GDB remote server alone.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{SignalKind, signal};
+use warpscope_debugger::backend::host::Streams;
+use warpscope_stub::{Server, Settings};
+
+use crate::listen::Listener;
+use crate::status::CANNOT_DEBUG;
+use crate::target::TargetOptions;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Talk on standard input and output (the default): `target extended-remote | warpscope serve`
+    #[arg(long, group = "transport")]
+    stdio: bool,
+    /// Listen on a Unix socket that only you can open
+    #[arg(long, group = "transport", value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Listen on TCP, as PORT or HOST:PORT. Only loopback and only your own user, unless --allow-anyone
+    #[arg(long, group = "transport", value_name = "ADDRESS")]
+    listen: Option<String>,
+    /// Let whoever can reach the address run any program as you
+    #[arg(long, requires = "listen")]
+    allow_anyone: bool,
+    /// Debug the host code only, and leave the GPU alone
+    #[arg(long)]
+    host_only: bool,
+    #[command(flatten)]
+    target: TargetOptions,
+}
+
+/// Waits for SIGTERM or SIGHUP, and returns its number.
+pub async fn termination() -> std::io::Result<u8> {
+    let (mut terminate, mut hang_up) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    tokio::select! {
+        _ = terminate.recv() => Ok(nix::libc::SIGTERM as u8),
+        _ = hang_up.recv() => Ok(nix::libc::SIGHUP as u8),
+    }
+}
+
+/// Serves one client, and ends when it hangs up.
+pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let listener = match (&options.socket, &options.listen) {
+        (Some(path), _) => Some(Listener::unix(path)?),
+        (_, Some(address)) => Some(Listener::tcp(address, options.allow_anyone).await?),
+        _ => None,
+    };
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let streams = if listener.is_some() { Streams::Inherited } else { Streams::Aside };
+    let settings = Settings { host_only: options.host_only, streams, gdb_has_arguments: false };
+    let mut server = Server::new(options.target.target(streams).as_ref(), settings)?;
+    let serving = async {
+        let (input, output) = match &listener {
+            Some(listener) => {
+                eprintln!("warpscope: listening on {}", listener.address()?);
+                listener.accept().await?
+            }
+            None => (Box::new(tokio::io::stdin()) as _, Box::new(tokio::io::stdout()) as _),
+        };
+        warpscope_stub::serve(&mut server, input, output).await
+    };
+    tokio::select! {
+        result = serving => match result {
+            Err(error) if ![ErrorKind::BrokenPipe, ErrorKind::ConnectionReset].contains(&error.kind()) => return Err(error.into()),
+            _ => {}
+        },
+        // Behind a pipe, a Ctrl-C in the terminal is meant for gdb.
+        _ = interrupts.recv(), if listener.is_some() => return Ok(ExitCode::from(128 + nix::libc::SIGINT as u8)),
+        signal = termination() => return Ok(ExitCode::from(128 + signal?)),
+    }
+    Ok(if server.gpu_was_unusable() { ExitCode::from(CANNOT_DEBUG) } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,488 @@
+//! Turns gdb's requests to run into plans for the debugger, and its stops into replies.
+
+use gdbstub::common::Signal;
+use warpscope_debugger::backend::ModuleId;
+use warpscope_debugger::backend::host::{self, Action, Cause, Motion, Tid};
+use warpscope_debugger::cubin::sass::{Flow, INSTRUCTION_SIZE};
+use warpscope_debugger::{CubinId, Error, GpuThread, Mode, Progress, Result, Resume, Step, Stop};
+
+use crate::inferior::Inferior;
+use crate::layout::{self, JIT_FUNCTION, ROOT_RETURN, Window};
+use crate::reply::{Reason, StopReply};
+use crate::signals;
+use crate::threads::Thread;
+
+/// One `vCont`.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub actions: Vec<(Thread, Action)>,
+    /// Whether only those threads run, as when gdb steps one over a breakpoint.
+    pub is_locked: bool,
+}
+
+/// What the server is to do next.
+pub enum Next {
+    Work,
+    Wait,
+    Reply(StopReply),
+}
+
+/// A pc that gdb is shown although the thread is not there.
+#[derive(Clone, Copy)]
+enum Pretence {
+    /// A host thread at the JIT interface's function.
+    Announcing(Tid),
+    /// A lane that seems to have stepped off a breakpoint. The true step would take its whole warp along,
+    /// whose other lanes have yet to be tested. If `is_owed`, the lane must really get there before the user looks.
+    SteppedOff { window: Window, pc: u64, is_owed: bool },
+}
+
+#[derive(Default)]
+pub struct Execution {
+    request: Request,
+    pretence: Option<Pretence>,
+    /// The breakpoint of the latest stop.
+    hit: Option<(Window, u64)>,
+    /// gdb asks for the threads at a stop that it shows, and not at one that it goes on from.
+    is_at_prompt: bool,
+    /// Whether gdb has rejected a hit since the user's last command.
+    has_rejected: bool,
+    pub focus: Option<GpuThread>,
+    /// A stop that waits until the code that it is in has been announced.
+    held_back: Option<Stop>,
+    /// Signals that gdb believes delivered, from requests that ended in a pretended stop.
+    owed_signals: Vec<(Tid, host::Signal)>,
+    /// Cubins without lines, which gdb is told of only if a breakpoint could be in them.
+    pub announce_everything: bool,
+    announced_on_load: Vec<CubinId>,
+    pub gpu_unusable: Option<Error>,
+    has_warned_of_fault: bool,
+    /// For gdb's console.
+    pub messages: Vec<String>,
+}
+
+impl Execution {
+    pub fn pretended_pc(&self, thread: Thread) -> Option<u64> {
+        match self.pretence? {
+            Pretence::Announcing(tid) => (thread == Thread::Host(tid)).then_some(JIT_FUNCTION),
+            Pretence::SteppedOff { window, pc, .. } => (thread == Thread::Lane(window)).then_some(pc),
+        }
+    }
+}
+
+impl Request {
+    fn lane_action(&self) -> Option<(Window, Action)> {
+        let lanes = self.actions.iter().filter_map(|&(thread, action)| match thread {
+            Thread::Lane(window) => Some((window, action)),
+            Thread::Host(_) => None,
+        });
+        lanes.min_by_key(|(_, action)| action.motion == Motion::Continue)
+    }
+}
+
+impl Inferior {
+    /// gdb has asked for the threads: the user is about to look.
+    pub fn show_stop(&mut self) {
+        if !std::mem::replace(&mut self.execution.is_at_prompt, true) {
+            self.execution.has_rejected = false;
+            self.execution.focus = None;
+            self.select(self.stop.0);
+            self.breakpoints.shown.extend(self.execution.hit.map(|(_, address)| address));
+        }
+        self.make_pretence_true();
+        let _ = self.session.live().map(|live| live.suspend_gpu());
+        self.lanes.mark_seen();
+        self.lanes.prune(self.stop.0, |thread| self.session.lane(thread).is_ok_and(|lane| lane.is_some()));
+    }
+
+    pub fn select(&mut self, thread: Thread) {
+        if let (Thread::Lane(window), true) = (thread, self.execution.is_at_prompt) {
+            self.execution.focus = self.lanes.thread(window);
+        }
+    }
+
+    pub fn make_pretence_true(&mut self) {
+        if let Some(Pretence::SteppedOff { window, is_owed: true, .. }) = self.execution.pretence {
+            self.execution.pretence = None;
+            let plan = Resume {
+                focus: self.lanes.thread(window),
+                focus_leads: true,
+                step: Some(Step::Instruction),
+                ..Resume::default()
+            };
+            if self.session.resume(plan).is_ok() {
+                while matches!(
+                    self.session.advance(&|_, _| false),
+                    Ok(Progress::Working | Progress::CodeChanged { .. })
+                ) {}
+            }
+        }
+    }
+
+    /// With `is_interrupted`, a Ctrl-C has come since the last stop.
+    pub fn resume(&mut self, request: Request, is_interrupted: bool) -> Result<Next> {
+        let was_at_prompt = std::mem::take(&mut self.execution.is_at_prompt);
+        let hit = self.execution.hit.take();
+        if let Some(Pretence::Announcing(tid)) = self.execution.pretence {
+            self.execution.pretence = None;
+            if request.is_locked {
+                return Ok(Next::Reply(StopReply::stepped(Thread::Host(tid))));
+            }
+        }
+        if let Some(refusal) = self.refusal() {
+            self.execution.messages.push(refusal);
+            let in_focus = self
+                .execution
+                .focus
+                .map_or(self.stop.0, |focus| Thread::Lane(self.lanes.window_of(Some(focus))));
+            return Ok(Next::Reply(StopReply::without_signal(
+                request.actions.first().map_or(in_focus, |action| action.0),
+            )));
+        }
+        if let Some((window, action)) = request.lane_action() {
+            let steps_off_hit =
+                hit.filter(|hit| hit.0 == window && request.is_locked && action.motion != Motion::Continue);
+            if let Some((_, address)) = steps_off_hit
+                && self.pretend_step(window, address, action.motion, was_at_prompt)?
+            {
+                return Ok(Next::Reply(StopReply::stepped(Thread::Lane(window))));
+            }
+            if request.is_locked && self.lane(window)?.is_none() {
+                self.execution.pretence =
+                    Some(Pretence::SteppedOff { window, pc: ROOT_RETURN + 1, is_owed: false });
+                return Ok(Next::Reply(StopReply::stepped(Thread::Lane(window))));
+            }
+            if action.motion != Motion::Continue || request.is_locked {
+                self.lanes.mark_seen();
+                self.execution.focus = self.lanes.thread(window);
+            }
+        }
+        self.execution.request = request;
+        self.warn_of_past_fault();
+        let plan = self.plan()?;
+        if plan.step.is_some() || self.is_leaving_frame()? {
+            self.make_pretence_true();
+        }
+        self.execution.pretence = None;
+        if is_interrupted && self.execution.held_back.is_none() {
+            return self.interrupt().map(Next::Reply);
+        }
+        if let Some(reply) = self.announce_next()? {
+            return Ok(Next::Reply(reply));
+        }
+        if let Some(stop) = self.execution.held_back.take_if(|_| !self.execution.request.is_locked) {
+            return self.report(stop).map(Next::Reply);
+        }
+        self.start(plan).map(|()| Next::Work)
+    }
+
+    fn refusal(&self) -> Option<String> {
+        if self.session.live().is_none() {
+            return Some("a core dump cannot run".into());
+        }
+        let error = self.execution.gpu_unusable.as_ref()?;
+        Some(format!("{error}. To debug the host code alone, start warpscope with --host-only"))
+    }
+
+    fn warn_of_past_fault(&mut self) {
+        if self.session.past_fault().is_some()
+            && !std::mem::replace(&mut self.execution.has_warned_of_fault, true)
+        {
+            let warning =
+                "under a debugger the driver forgets a fault, so the program may now see cudaSuccess";
+            self.execution.messages.push(warning.into());
+        }
+    }
+
+    /// Whether to leave the warp where it is while gdb steps a lane off the breakpoint at `address`.
+    fn pretend_step(
+        &mut self,
+        window: Window,
+        address: u64,
+        motion: Motion,
+        was_shown: bool,
+    ) -> Result<bool> {
+        let pretence = if was_shown {
+            let flow =
+                self.lane(window)?.and_then(|lane| lane.instruction_at(lane.pc())).map(|found| found.flow());
+            let is_plain_step = motion == Motion::Step && flow == Some(Flow::Next);
+            let pc = address + INSTRUCTION_SIZE;
+            (is_plain_step
+                && self.breakpoints.mode(address) == Mode::EveryLane
+                && !self.breakpoints.is_inserted(pc))
+            .then_some(Pretence::SteppedOff { window, pc, is_owed: true })
+        } else if self.lanes.thread(window) == self.execution.focus
+            && self
+                .execution
+                .request
+                .lane_action()
+                .is_some_and(|(_, action)| action.motion != Motion::Continue)
+        {
+            None
+        } else {
+            // `finish` and `next` have breakpoints for one lane only, which say nothing about the others.
+            if !self.return_addresses_of_focus()?.contains(&address) {
+                self.breakpoints.note_rejection(address);
+            }
+            self.execution.has_rejected = true;
+            Some(Pretence::SteppedOff { window, pc: address + 1, is_owed: false })
+        };
+        self.execution.pretence = pretence;
+        Ok(pretence.is_some())
+    }
+
+    /// The pc of each frame of the lane in focus, as gdb knows it, and last the root's.
+    fn stack_of_focus(&self) -> Result<Vec<u64>> {
+        let lane = self.execution.focus.map(|focus| self.session.lane(focus)).transpose()?.flatten();
+        let Some(lane) = lane else { return Ok(Vec::new()) };
+        Ok(lane.frames()?.iter().map(|frame| self.jit.show(frame.address)).chain([ROOT_RETURN]).collect())
+    }
+
+    fn return_addresses_of_focus(&self) -> Result<Vec<u64>> {
+        Ok(self.stack_of_focus()?.into_iter().skip(1).collect())
+    }
+
+    fn is_leaving_frame(&self) -> Result<bool> {
+        Ok(self.return_addresses_of_focus()?.into_iter().any(|address| self.breakpoints.is_inserted(address)))
+    }
+
+    fn plan(&mut self) -> Result<Resume> {
+        // Looking for the lane in focus would suspend a GPU that is running.
+        if self.session.live().is_some_and(|live| !live.is_gpu_suspended())
+            && self.execution.request.lane_action().is_none()
+        {
+            self.execution.focus = None;
+        }
+        let stack = self.stack_of_focus()?;
+        let (request, focus) = (&self.execution.request, self.execution.focus.filter(|_| !stack.is_empty()));
+        let lane_motion = request.lane_action().map(|(_, action)| action.motion).filter(|_| focus.is_some());
+        let step = match lane_motion {
+            Some(Motion::Range { start, end }) => Some(
+                layout::code_at(start)
+                    .zip(layout::code_at(end))
+                    .map_or(Step::Instruction, |(start, end)| Step::Range(start..end)),
+            ),
+            Some(Motion::Step) => Some(Step::Instruction),
+            _ => None,
+        };
+        let until_exit = focus.is_some() && self.breakpoints.is_inserted(ROOT_RETURN);
+        let function_of = |at: warpscope_debugger::CodeAddress| {
+            Some((at.cubin, self.session.cubin(at.cubin)?.function_at(at.offset)?.range.start))
+        };
+        let on_stack: Vec<_> = stack.iter().filter_map(|&pc| function_of(layout::code_at(pc)?)).collect();
+        let has_goal_nearby = until_exit
+            || self
+                .breakpoints
+                .in_cubins()
+                .filter_map(function_of)
+                .any(|function| on_stack.contains(&function));
+        let focus_leads = match request.is_locked {
+            true => lane_motion.is_some(),
+            false => step.is_some() || has_goal_nearby && !self.execution.has_rejected,
+        };
+        for &(thread, action) in &request.actions {
+            // A Ctrl-C is shown on a lane, but belongs to the process.
+            let owner = match thread {
+                Thread::Host(tid) => Some(tid),
+                Thread::Lane(_) => {
+                    (action.signal == Some(host::Signal(nix::libc::SIGINT))).then(|| self.pid())
+                }
+            };
+            self.execution.owed_signals.extend(owner.zip(action.signal));
+        }
+        Ok(Resume { host: None, whole_gpu: !request.is_locked, focus, focus_leads, step, until_exit })
+    }
+
+    fn start(&mut self, mut plan: Resume) -> Result<()> {
+        let request = &self.execution.request;
+        let mut actions: Vec<(Tid, Action)> = Vec::new();
+        for &(thread, action) in &request.actions {
+            if let Thread::Host(tid) = thread {
+                actions.push((tid, Action { signal: None, ..action }));
+            }
+        }
+        self.execution.owed_signals.retain(|&(tid, signal)| {
+            match actions.iter_mut().find(|(resumed, _)| *resumed == tid) {
+                Some((_, action)) => action.signal = Some(signal),
+                None if request.is_locked => return true,
+                None => actions.push((tid, Action { motion: Motion::Continue, signal: Some(signal) })),
+            }
+            false
+        });
+        plan.host = (!request.is_locked || !actions.is_empty())
+            .then_some(host::Resume { actions, others: !request.is_locked });
+        if !request.is_locked {
+            self.breakpoints.forget_deleted();
+        }
+        let with_mode = |address| (address, self.breakpoints.mode(layout::code_address(address)));
+        self.session.set_breakpoints(self.breakpoints.in_cubins().map(with_mode).collect());
+        self.session.resume(plan)
+    }
+
+    /// Pretends that a host thread has called the JIT interface, if gdb has a change to learn of.
+    fn announce_next(&mut self) -> Result<Option<StopReply>> {
+        if !self.jit.has_changes() || !self.jit.is_watched || self.execution.request.is_locked {
+            return Ok(None);
+        }
+        self.session.halt()?;
+        let is_busy = |tid| {
+            matches!(self.execution.held_back, Some(Stop::Host(held, _)) if held == tid)
+                || self.execution.request.actions.iter().any(|(thread, _)| *thread == Thread::Host(tid))
+        };
+        let Some(carrier) =
+            self.host_threads().iter().rev().map(|thread| thread.tid).min_by_key(|&tid| is_busy(tid))
+        else {
+            return Ok(None);
+        };
+        self.jit.publish_next(&self.session);
+        self.execution.pretence = Some(Pretence::Announcing(carrier));
+        Ok(Some(StopReply::Stopped(Thread::Host(carrier), Reason::Breakpoint)))
+    }
+
+    pub fn advance(&mut self) -> Result<Next> {
+        let breakpoints = &self.breakpoints;
+        Ok(match self.session.advance(&|lane, address| breakpoints.holds(lane, address))? {
+            Progress::Working => Next::Work,
+            Progress::Waiting => Next::Wait,
+            Progress::Warning(text) => {
+                self.execution.messages.push(text);
+                Next::Work
+            }
+            Progress::CodeChanged { loaded } => {
+                self.follow_modules(&loaded);
+                self.announce_next()?.map_or(Next::Work, Next::Reply)
+            }
+            Progress::Stopped(stop) => Next::Reply(self.announce_and_report(stop)?),
+        })
+    }
+
+    pub fn follow_modules(&mut self, loaded: &[ModuleId]) {
+        for module in
+            self.session.gpu().modules().into_iter().filter(|m| !m.is_system && loaded.contains(&m.id))
+        {
+            let cubin = self.session.cubin_of(module);
+            if let Some(cubin) =
+                cubin.filter(|&cubin| self.execution.announce_everything || self.has_lines(cubin))
+            {
+                self.jit.add(cubin);
+                self.execution.announced_on_load.push(cubin);
+            }
+        }
+        for cubin in self.execution.announced_on_load.extract_if(.., |cubin| !self.session.is_loaded(*cubin))
+        {
+            if !self.embedded.contains(&cubin) {
+                self.jit.remove(cubin);
+            }
+        }
+    }
+
+    pub fn interrupt(&mut self) -> Result<StopReply> {
+        self.session.halt()?;
+        self.announce_and_report(Stop::Host(self.pid(), Cause::Signal(host::Signal(nix::libc::SIGINT))))
+    }
+
+    /// The stop to report after an error. The likeliest cause is that the program has just ended.
+    pub fn recover(&mut self) -> StopReply {
+        let _ = self.session.halt();
+        let thread =
+            self.execution.request.actions.first().map_or(Thread::Host(self.pid()), |(thread, _)| *thread);
+        self.session.take_exit().map_or(StopReply::without_signal(thread), StopReply::Exited)
+    }
+
+    fn announce_and_report(&mut self, stop: Stop) -> Result<StopReply> {
+        let in_use = match &stop {
+            Stop::Exited(_) | Stop::NothingRunning | Stop::GpuUnusable(..) => Default::default(),
+            Stop::Host(_, Cause::Signal(host::Signal(number))) if *number != nix::libc::SIGINT => {
+                Default::default()
+            }
+            Stop::Host(_, Cause::Breakpoint | Cause::Stepped | Cause::Watchpoint(_) | Cause::Exec(_)) => {
+                Default::default()
+            }
+            _ => self.session.cubins_in_use()?,
+        };
+        if in_use.is_empty() {
+            return self.report(stop);
+        }
+        in_use.into_iter().for_each(|cubin| self.jit.add(cubin));
+        self.execution.held_back = Some(stop.clone());
+        match self.announce_next()? {
+            Some(reply) => Ok(reply),
+            None => {
+                self.execution.held_back = None;
+                self.report(stop)
+            }
+        }
+    }
+
+    fn on_lane_or_host(&mut self, thread: Option<GpuThread>) -> Thread {
+        thread.map_or(Thread::Host(self.pid()), |thread| Thread::Lane(self.lanes.window_of(Some(thread))))
+    }
+
+    fn report(&mut self, stop: Stop) -> Result<StopReply> {
+        if !matches!(stop, Stop::Stepped(_) | Stop::Host(_, Cause::Stepped)) {
+            self.tell_of_passed_lanes();
+        }
+        let (thread, reason) = match stop {
+            Stop::Host(tid, Cause::Signal(signal)) => {
+                let lane =
+                    if signal.0 == nix::libc::SIGINT { self.session.most_telling_thread()? } else { None };
+                let thread = if lane.is_some() { self.on_lane_or_host(lane) } else { Thread::Host(tid) };
+                (thread, Reason::Signal(signals::to_gdb(signal)))
+            }
+            Stop::Host(tid, Cause::Breakpoint) => (Thread::Host(tid), Reason::Breakpoint),
+            Stop::Host(tid, Cause::Stepped) => (Thread::Host(tid), Reason::Signal(Signal::SIGTRAP)),
+            Stop::Host(tid, Cause::Watchpoint(watchpoint)) => {
+                (Thread::Host(tid), Reason::Watchpoint(watchpoint))
+            }
+            Stop::Host(tid, Cause::Exec(path)) => {
+                self.breakpoints = Default::default();
+                self.announce_afresh(false)?;
+                (Thread::Host(tid), Reason::Exec(path))
+            }
+            Stop::Breakpoint(thread, address) => {
+                let window = self.lanes.window_of(Some(thread));
+                self.execution.hit = Some((window, layout::code_address(address)));
+                (Thread::Lane(window), Reason::Breakpoint)
+            }
+            Stop::LaneExited(thread) if self.breakpoints.is_inserted(ROOT_RETURN) => {
+                (self.on_lane_or_host(Some(thread)), Reason::Breakpoint)
+            }
+            Stop::Stepped(thread) | Stop::LaneExited(thread) | Stop::Trap(thread) => {
+                (self.on_lane_or_host(Some(thread)), Reason::Signal(Signal::SIGTRAP))
+            }
+            Stop::Fault(fault) => {
+                self.execution.messages.push(fault.to_string());
+                (
+                    self.on_lane_or_host(fault.thread),
+                    Reason::Signal(signals::for_exception(fault.exception.class())),
+                )
+            }
+            Stop::GpuUnusable(tid, error) => {
+                self.execution.gpu_unusable = Some(error);
+                self.execution.messages.extend(self.refusal());
+                (Thread::Host(tid), Reason::Signal(Signal::SIGZERO))
+            }
+            Stop::NothingRunning => return Ok(StopReply::NothingRunning),
+            Stop::Exited(exit) => {
+                let reminder = self
+                    .session
+                    .past_fault()
+                    .map(|fault| format!("whatever its exit status, the program had a {fault}"));
+                self.execution.messages.extend(reminder);
+                return Ok(StopReply::Exited(exit));
+            }
+        };
+        Ok(StopReply::Stopped(thread, reason))
+    }
+
+    fn tell_of_passed_lanes(&mut self) {
+        for (address, count) in self.session.take_passed_lanes() {
+            if self.breakpoints.shown.contains(&layout::code_address(address)) {
+                self.execution.messages.push(format!(
+                    "{count} lanes of other warps passed {}. To stop in one of them, give the breakpoint a condition",
+                    self.session.place(address).position()
+                ));
+            }
+        }
+    }
+}

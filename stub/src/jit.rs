@@ -1,0 +1,144 @@
+//! Announces shadows through gdb's JIT interface, whose descriptor, entries and images are all made up.
+//!
+//! gdb reads the whole list when it connects. Each later change takes a pretended stop at the interface's
+//! function, which the user does not see.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use warpscope_debugger::backend::host::{self, HostAddress};
+use warpscope_debugger::{CodeAddress, CubinId, Session};
+
+use crate::layout::{self, JIT_DESCRIPTOR, JIT_ENTRY_SIZE, VDSO_TAIL};
+use crate::shadow::{self, Vdso};
+
+const REGISTER: u64 = 1;
+const UNREGISTER: u64 = 2;
+/// The vDSO is two pages on today's kernels.
+const MAX_VDSO_SIZE: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change {
+    Add(CubinId),
+    Remove(CubinId),
+}
+
+#[derive(Default)]
+pub struct Jit {
+    /// By entry number: 0 for the runtime, and then one more than the cubin's id.
+    images: BTreeMap<u64, Vec<u8>>,
+    changes: VecDeque<Change>,
+    /// The action and the entry that the descriptor tells of.
+    latest: (u64, u64),
+    vdso: Option<Vdso>,
+    /// Whether gdb has its breakpoint on the interface's function.
+    pub is_watched: bool,
+}
+
+fn number_of(cubin: CubinId) -> u64 {
+    u64::from(cubin.0) + 1
+}
+
+impl Jit {
+    pub fn new(session: &Session) -> Self {
+        Self { images: BTreeMap::from([(0, shadow::runtime())]), vdso: vdso_of(session), ..Self::default() }
+    }
+
+    pub fn knows(&self, cubin: CubinId) -> bool {
+        self.images.contains_key(&number_of(cubin))
+    }
+
+    /// The address under which gdb knows an instruction.
+    pub fn show(&self, address: Option<CodeAddress>) -> u64 {
+        address
+            .filter(|address| self.knows(address.cubin))
+            .map_or(layout::UNKNOWN_CODE + 0x10, layout::code_address)
+    }
+
+    pub fn add(&mut self, cubin: CubinId) {
+        self.changes.retain(|&change| change != Change::Remove(cubin));
+        if !self.knows(cubin) && !self.changes.contains(&Change::Add(cubin)) {
+            self.changes.push_back(Change::Add(cubin));
+        }
+    }
+
+    pub fn remove(&mut self, cubin: CubinId) {
+        self.changes.retain(|&change| change != Change::Add(cubin));
+        if self.knows(cubin) && !self.changes.contains(&Change::Remove(cubin)) {
+            self.changes.push_back(Change::Remove(cubin));
+        }
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    /// Makes the next change, and puts it in the descriptor. False if there was none.
+    pub fn publish_next(&mut self, session: &Session) -> bool {
+        match self.changes.pop_front() {
+            Some(Change::Add(id)) => {
+                self.images
+                    .extend(session.cubin(id).map(|cubin| (number_of(id), shadow::of_cubin(id, &cubin))));
+                self.latest = (REGISTER, number_of(id));
+            }
+            Some(Change::Remove(id)) => {
+                self.images.remove(&number_of(id));
+                self.latest = (UNREGISTER, number_of(id));
+            }
+            None => return false,
+        }
+        true
+    }
+
+    /// For before gdb has read the list.
+    pub fn publish_all(&mut self, session: &Session) {
+        while self.publish_next(session) {}
+        self.latest = (0, 0);
+    }
+
+    /// Reads in [`layout::Region::Jit`]. What is not in use reads as zeros.
+    pub fn read(&self, address: u64, length: usize) -> Vec<u8> {
+        let (first_entry, first_image) = layout::jit_entry(0);
+        let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>();
+        let part = |bytes: &[u8], start: u64| {
+            let rest = bytes.get(address.wrapping_sub(start) as usize..).filter(|rest| !rest.is_empty());
+            rest.map_or(vec![0; length], |rest| rest[..rest.len().min(length)].to_vec())
+        };
+        if address >= first_image {
+            let number = (address - first_image) >> 32;
+            part(self.images.get(&number).map_or(&[], Vec::as_slice), layout::jit_entry(number).1)
+        } else if address >= first_entry {
+            let number = (address - first_entry) / JIT_ENTRY_SIZE;
+            let (entry, image) = layout::jit_entry(number);
+            let link = |found: Option<(&u64, _)>| found.map_or(0, |(&number, _)| layout::jit_entry(number).0);
+            let (next, previous) =
+                (link(self.images.range(number + 1..).next()), link(self.images.range(..number).next_back()));
+            part(&words(&[next, previous, image, self.images.get(&number).map_or(0, Vec::len) as u64]), entry)
+        } else if address >= VDSO_TAIL {
+            part(self.vdso.as_ref().map_or(&[], |vdso| &vdso.tail), VDSO_TAIL)
+        } else {
+            const VERSION: u64 = 1;
+            part(
+                &words(&[VERSION | self.latest.0 << 32, layout::jit_entry(self.latest.1).0, first_entry]),
+                JIT_DESCRIPTOR,
+            )
+        }
+    }
+
+    /// Puts our head of the vDSO into `bytes`, which were read from the host at `address`.
+    pub fn overlay(&self, address: u64, bytes: &mut [u8]) {
+        let head =
+            self.vdso.as_ref().and_then(|vdso| vdso.head.get(address.checked_sub(vdso.address)? as usize..));
+        bytes.iter_mut().zip(head.unwrap_or_default()).for_each(|(byte, ours)| *byte = *ours);
+    }
+}
+
+fn vdso_of(session: &Session) -> Option<Vdso> {
+    let live = session.live()?;
+    let address = host::auxv_value(&host::auxv(live.pid()).ok()?, nix::libc::AT_SYSINFO_EHDR)?;
+    let maps = procfs::process::Process::new(live.pid().0).ok()?.maps().ok()?;
+    let (_, end) = maps.iter().map(|map| map.address).find(|(start, _)| *start == address)?;
+    Vdso::extend(
+        address,
+        &live.read_host(HostAddress(address), MAX_VDSO_SIZE.min((end - address) as usize)).ok()?,
+    )
+}

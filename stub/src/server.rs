@@ -1,0 +1,134 @@
+//! What the server keeps from one program to the next.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use warpscope_debugger::backend::host::{Launch, Signal, Streams, path_in};
+use warpscope_debugger::{Error, Result, Target, commands};
+
+use crate::execution::Request;
+use crate::files::Files;
+use crate::inferior::Inferior;
+use crate::reply::Dialect;
+use crate::threads::Thread;
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub host_only: bool,
+    pub streams: Streams,
+    /// Whether gdb knows the program's arguments, so that a `run` without any really means none.
+    pub gdb_has_arguments: bool,
+}
+
+pub struct Server {
+    pub(crate) settings: Settings,
+    pub(crate) inferior: Option<Inferior>,
+    /// What `run` starts.
+    pub(crate) launch: Launch,
+    pub(crate) dialect: Dialect,
+    pub(crate) files: Files,
+    pub(crate) passed_signals: Vec<Signal>,
+    /// Of the `vCont` and the `Z0` that are being parsed.
+    pub(crate) request: Request,
+    pub(crate) conditions: Vec<Vec<u8>>,
+    /// Why the last `run` or `attach` failed.
+    pub(crate) start_failure: Option<String>,
+    pub(crate) gpu_was_unusable: bool,
+}
+
+impl Server {
+    /// Opens `target` at once, so that a wrong call fails before any client comes.
+    pub fn new(target: Option<&Target>, settings: Settings) -> Result<Self> {
+        let launch = match target {
+            Some(Target::Program(launch)) => launch.clone(),
+            _ => Launch {
+                program: OsString::new(),
+                args: Vec::new(),
+                env: Vec::new(),
+                directory: None,
+                randomize_addresses: false,
+                streams: settings.streams,
+            },
+        };
+        Ok(Self {
+            settings,
+            inferior: target.map(|target| Inferior::open(target, settings.host_only)).transpose()?,
+            launch,
+            dialect: Dialect::default(),
+            files: Files::default(),
+            passed_signals: Vec::new(),
+            request: Request::default(),
+            conditions: Vec::new(),
+            start_failure: None,
+            gpu_was_unusable: false,
+        })
+    }
+
+    /// The file that gdb should take the host's symbols from.
+    pub fn executable(&self) -> Option<PathBuf> {
+        self.inferior.as_ref()?.executable().ok()
+    }
+
+    /// Whether the program sees other files than we do.
+    pub fn is_in_container(&self) -> bool {
+        let live = self.inferior.as_ref().and_then(|inferior| inferior.session.live());
+        live.is_some_and(|live| path_in(live.pid(), Path::new("/")) != Path::new("/"))
+    }
+
+    pub fn has_fault(&self) -> bool {
+        self.inferior.as_ref().is_some_and(|inferior| matches!(inferior.session.fault(), Ok(Some(_))))
+    }
+
+    /// Whether a program has needed a GPU that could not be debugged.
+    pub fn gpu_was_unusable(&self) -> bool {
+        self.gpu_was_unusable
+    }
+
+    pub(crate) fn pid(&self) -> i32 {
+        self.inferior.as_ref().map_or(0, |inferior| inferior.pid().0)
+    }
+
+    pub(crate) fn launch(&mut self, program: Option<OsString>, args: Vec<OsString>) -> Option<()> {
+        let program = program.filter(|program| !program.is_empty());
+        if program.is_some() || !args.is_empty() || self.settings.gdb_has_arguments {
+            self.launch.args = args;
+        }
+        self.launch.program = program.unwrap_or(self.launch.program.clone());
+        if self.launch.program.is_empty() {
+            self.start_failure =
+                Some("there is no program to run. Name one with `set remote exec-file PROGRAM`".into());
+            return None;
+        }
+        self.replace_inferior(&Target::Program(self.launch.clone()))
+    }
+
+    pub(crate) fn replace_inferior(&mut self, target: &Target) -> Option<()> {
+        self.inferior = None;
+        let opened = Inferior::open(target, self.settings.host_only).and_then(|inferior| {
+            inferior.session.live().map(|live| live.pass_signals(&self.passed_signals)).transpose()?;
+            Ok(inferior)
+        });
+        self.gpu_was_unusable |= matches!(opened, Err(Error::GpuUnusable(_)));
+        self.start_failure = opened.as_ref().err().map(ToString::to_string);
+        self.inferior = Some(opened.ok()?);
+        Some(())
+    }
+
+    /// Runs a `cuda ...` or `info cuda ...` command. Returns its text, and the thread that gdb is to select.
+    pub(crate) fn command(&mut self, line: &str) -> std::result::Result<(String, Option<Thread>), String> {
+        let inferior = self.inferior.as_mut().ok_or("The program is not being run.")?;
+        inferior.show_stop();
+        if let Some(number) = line.strip_prefix("select ").and_then(|number| number.parse().ok()) {
+            inferior.select(Thread::from_number(number));
+            return Ok((String::new(), None));
+        }
+        let outcome = commands::run(&mut inferior.session, inferior.execution.focus, line)
+            .map_err(|error| error.to_string())?;
+        let thread = outcome.new_focus.map(|thread| Thread::Lane(inferior.lanes.window_of(Some(thread))));
+        if let Some(thread) = thread {
+            inferior.lanes.mark_seen();
+            inferior.select(thread);
+        }
+        Ok((outcome.text, thread))
+    }
+}
