@@ -54,6 +54,7 @@ impl Session {
     }
 }
 
+/// A device file's mappings can span other files, so the last match is the true one.
 fn loaded_file(pid: Tid, wanted: impl FnMut(&host::Mapping) -> bool) -> Option<LoadedFile> {
-    LoadedFile::open(pid, &host::mapped_files(pid).ok()?.into_iter().find(wanted)?).ok()
+    LoadedFile::open(pid, &host::mapped_files(pid).ok()?.into_iter().rfind(wanted)?).ok()
 }

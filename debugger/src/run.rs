@@ -290,7 +290,8 @@ impl Session {
         let is_step_over = plan.is_step_over(lane.address_of(pc), has_moved);
         let is_awaited = plan.step.is_some() || plan.until_exit;
         let must_move = is_awaited && lane.is_at_jump() || !plan.whole_gpu;
-        let may_move = !lane.needs_company(live) && (self.control.solo_operations > 0 || must_move);
+        let has_turn = self.control.solo_operations > 0 && (is_awaited || !lane.is_at_exit());
+        let may_move = !lane.needs_company(live) && (has_turn || must_move);
         self.control.has_moved = has_moved;
         self.control.origin.get_or_insert(pc);
 

@@ -93,10 +93,6 @@ impl Session {
         self.code.borrow_mut().cubin_of(self.gpu(), module)
     }
 
-    pub fn is_loaded(&self, cubin: CubinId) -> bool {
-        !self.code.borrow().modules_of(cubin).is_empty()
-    }
-
     pub(crate) fn resolve(&self, warp: &Warp, pc: Pc) -> Option<(ModuleId, CodeAddress)> {
         let likely = self.gpu().grid(warp.grid).ok().map(|grid| grid.module);
         self.code.borrow_mut().resolve(self.gpu(), warp.id.device, pc, likely)

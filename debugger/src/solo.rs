@@ -67,16 +67,21 @@ impl Lane<'_> {
 
     /// Empty if the next operation has to be a single step.
     fn solo_goals(&self, step: Option<&Step>) -> Goals {
-        let step = step.filter(|_| self.is_active());
-        if matches!(step, Some(Step::Instruction)) {
+        let own_step = step.filter(|_| self.hardware_pc() == self.warp.pc());
+        if matches!(own_step, Some(Step::Instruction)) {
             return Goals::new();
         }
-        let mut goals = self.frontier_from(self.warp.pc(), step, Company::Alone);
+        let mut goals = self.frontier_from(self.warp.pc(), own_step, Company::Alone);
         if !goals.is_empty() {
             let site = |pc| {
                 self.session.resolve(&self.warp, pc).map(|(module, _)| ((self.warp.id.device, pc), module))
             };
             goals.extend(self.parked().into_iter().filter_map(site));
+        }
+        // A lane that waits at a convergence barrier has already run it, and goes on from behind it.
+        if !goals.is_empty() && step.is_some() && own_step.is_none() {
+            goals.extend(self.frontier_from(self.hardware_pc(), step, Company::Alone));
+            goals.retain(|((_, pc), _)| *pc != self.warp.pc());
         }
         goals
     }
@@ -114,6 +119,12 @@ impl Lane<'_> {
         let flow = self.instruction_at(self.warp.pc()).map(|instruction| instruction.flow());
         let is_at_barrier = matches!(flow, Some(Flow::BlockBarrier { .. } | Flow::ClusterBarrier));
         leader.barrier().is_some() || is_at_barrier && live.is_attached()
+    }
+
+    /// Stepping an exit takes the driver a quarter of a second.
+    pub(crate) fn is_at_exit(&self) -> bool {
+        self.instruction_at(self.warp.pc())
+            .is_some_and(|next| next.flow() == Flow::Exit && next.guard().is_always())
     }
 
     /// Whether the next instruction is one that only a single step can follow.

@@ -4,7 +4,7 @@ use gdbstub::common::Signal;
 use warpscope_debugger::backend::ModuleId;
 use warpscope_debugger::backend::host::{self, Action, Cause, Motion, Tid};
 use warpscope_debugger::cubin::sass::{Flow, INSTRUCTION_SIZE};
-use warpscope_debugger::{CubinId, Error, GpuThread, Mode, Progress, Result, Resume, Step, Stop};
+use warpscope_debugger::{Error, GpuThread, Mode, Progress, Result, Resume, Step, Stop};
 
 use crate::inferior::Inferior;
 use crate::layout::{self, JIT_FUNCTION, ROOT_RETURN, Window};
@@ -37,12 +37,19 @@ enum Pretence {
     SteppedOff { window: Window, pc: u64, is_owed: bool },
 }
 
+#[derive(Clone, Copy)]
+struct Hit {
+    window: Window,
+    address: u64,
+    mode: Mode,
+}
+
 #[derive(Default)]
 pub struct Execution {
     request: Request,
     pretence: Option<Pretence>,
     /// The breakpoint of the latest stop.
-    hit: Option<(Window, u64)>,
+    hit: Option<Hit>,
     /// gdb asks for the threads at a stop that it shows, and not at one that it goes on from.
     is_at_prompt: bool,
     /// Whether gdb has rejected a hit since the user's last command.
@@ -54,7 +61,6 @@ pub struct Execution {
     owed_signals: Vec<(Tid, host::Signal)>,
     /// Cubins without lines, which gdb is told of only if a breakpoint could be in them.
     pub announce_everything: bool,
-    announced_on_load: Vec<CubinId>,
     pub gpu_unusable: Option<Error>,
     has_warned_of_fault: bool,
     /// For gdb's console.
@@ -87,7 +93,7 @@ impl Inferior {
             self.execution.has_rejected = false;
             self.execution.focus = None;
             self.select(self.stop.0);
-            self.breakpoints.shown.extend(self.execution.hit.map(|(_, address)| address));
+            self.breakpoints.shown.extend(self.execution.hit.map(|hit| hit.address));
         }
         self.make_pretence_true();
         let _ = self.session.live().map(|live| live.suspend_gpu());
@@ -140,10 +146,10 @@ impl Inferior {
             )));
         }
         if let Some((window, action)) = request.lane_action() {
-            let steps_off_hit =
-                hit.filter(|hit| hit.0 == window && request.is_locked && action.motion != Motion::Continue);
-            if let Some((_, address)) = steps_off_hit
-                && self.pretend_step(window, address, action.motion, was_at_prompt)?
+            let steps_off_hit = hit
+                .filter(|hit| hit.window == window && request.is_locked && action.motion != Motion::Continue);
+            if let Some(hit) = steps_off_hit
+                && self.pretend_step(hit, action.motion, was_at_prompt)?
             {
                 return Ok(Next::Reply(StopReply::stepped(Thread::Lane(window))));
             }
@@ -194,23 +200,16 @@ impl Inferior {
         }
     }
 
-    /// Whether to leave the warp where it is while gdb steps a lane off the breakpoint at `address`.
-    fn pretend_step(
-        &mut self,
-        window: Window,
-        address: u64,
-        motion: Motion,
-        was_shown: bool,
-    ) -> Result<bool> {
+    /// Whether to leave the warp where it is while gdb steps a lane off a breakpoint.
+    fn pretend_step(&mut self, hit: Hit, motion: Motion, was_shown: bool) -> Result<bool> {
+        let Hit { window, address, mode } = hit;
         let pretence = if was_shown {
             let flow =
                 self.lane(window)?.and_then(|lane| lane.instruction_at(lane.pc())).map(|found| found.flow());
             let is_plain_step = motion == Motion::Step && flow == Some(Flow::Next);
             let pc = address + INSTRUCTION_SIZE;
-            (is_plain_step
-                && self.breakpoints.mode(address) == Mode::EveryLane
-                && !self.breakpoints.is_inserted(pc))
-            .then_some(Pretence::SteppedOff { window, pc, is_owed: true })
+            (is_plain_step && mode == Mode::EveryLane && !self.breakpoints.is_inserted(pc))
+                .then_some(Pretence::SteppedOff { window, pc, is_owed: true })
         } else if self.lanes.thread(window) == self.execution.focus
             && self
                 .execution
@@ -321,7 +320,7 @@ impl Inferior {
 
     /// Pretends that a host thread has called the JIT interface, if gdb has a change to learn of.
     fn announce_next(&mut self) -> Result<Option<StopReply>> {
-        if !self.jit.has_changes() || !self.jit.is_watched || self.execution.request.is_locked {
+        if !self.jit.has_news() || !self.jit.is_watched || self.execution.request.is_locked {
             return Ok(None);
         }
         self.session.halt()?;
@@ -365,13 +364,6 @@ impl Inferior {
                 cubin.filter(|&cubin| self.execution.announce_everything || self.has_lines(cubin))
             {
                 self.jit.add(cubin);
-                self.execution.announced_on_load.push(cubin);
-            }
-        }
-        for cubin in self.execution.announced_on_load.extract_if(.., |cubin| !self.session.is_loaded(*cubin))
-        {
-            if !self.embedded.contains(&cubin) {
-                self.jit.remove(cubin);
             }
         }
     }
@@ -441,7 +433,8 @@ impl Inferior {
             }
             Stop::Breakpoint(thread, address) => {
                 let window = self.lanes.window_of(Some(thread));
-                self.execution.hit = Some((window, layout::code_address(address)));
+                let address = layout::code_address(address);
+                self.execution.hit = Some(Hit { window, address, mode: self.breakpoints.mode(address) });
                 (Thread::Lane(window), Reason::Breakpoint)
             }
             Stop::LaneExited(thread) if self.breakpoints.is_inserted(ROOT_RETURN) => {
@@ -452,8 +445,9 @@ impl Inferior {
             }
             Stop::Fault(fault) => {
                 self.execution.messages.push(fault.to_string());
+                // Never on a host thread, to which gdb would go on to deliver the signal.
                 (
-                    self.on_lane_or_host(fault.thread),
+                    Thread::Lane(self.lanes.window_of(fault.thread)),
                     Reason::Signal(signals::for_exception(fault.exception.class())),
                 )
             }

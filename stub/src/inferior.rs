@@ -33,8 +33,6 @@ pub struct Inferior {
     pub execution: Execution,
     /// The latest stop.
     pub stop: (Thread, Reason),
-    /// The executable's own, which stay known to gdb while they are not loaded.
-    pub embedded: Vec<CubinId>,
     stand_in_folder: Option<TempDir>,
 }
 
@@ -47,7 +45,6 @@ impl Inferior {
             breakpoints: Breakpoints::default(),
             execution: Execution::default(),
             stop: (Thread::Host(STAND_IN_PID), Reason::Signal(Signal::SIGTRAP)),
-            embedded: Vec::new(),
             stand_in_folder: session.live().is_none().then(write_stand_in).transpose()?,
             session,
         };
@@ -71,12 +68,11 @@ impl Inferior {
     /// For a new program image, whose list of shadows gdb is about to read.
     pub fn announce_afresh(&mut self, host_only: bool) -> Result<()> {
         self.jit = Jit::new(&self.session);
-        self.embedded = if host_only { Vec::new() } else { self.session.embedded_cubins() };
+        let embedded = if host_only { Vec::new() } else { self.session.embedded_cubins() };
         let loaded = self.session.gpu().modules().into_iter().filter(|module| !module.is_system);
         let with_lines =
             loaded.filter_map(|module| self.session.cubin_of(module)).filter(|&id| self.has_lines(id));
-        let wanted: Vec<_> =
-            with_lines.chain(self.session.cubins_in_use()?).chain(self.embedded.clone()).collect();
+        let wanted: Vec<_> = with_lines.chain(self.session.cubins_in_use()?).chain(embedded).collect();
         wanted.into_iter().for_each(|cubin| self.jit.add(cubin));
         self.jit.publish_all(&self.session);
         Ok(())

@@ -1,7 +1,8 @@
 //! Announces shadows through gdb's JIT interface, whose descriptor, entries and images are all made up.
 //!
-//! gdb reads the whole list when it connects. Each later change takes a pretended stop at the interface's
-//! function, which the user does not see.
+//! gdb reads the whole list when it connects. Each later shadow takes a pretended stop at the interface's
+//! function, which the user does not see. A shadow is never taken back: gdb would disable the breakpoints
+//! in it, which are wanted again when its module is reloaded.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -12,21 +13,14 @@ use crate::layout::{self, JIT_DESCRIPTOR, JIT_ENTRY_SIZE, VDSO_TAIL};
 use crate::shadow::{self, Vdso};
 
 const REGISTER: u64 = 1;
-const UNREGISTER: u64 = 2;
 /// The vDSO is two pages on today's kernels.
 const MAX_VDSO_SIZE: usize = 1 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Change {
-    Add(CubinId),
-    Remove(CubinId),
-}
 
 #[derive(Default)]
 pub struct Jit {
     /// By entry number: 0 for the runtime, and then one more than the cubin's id.
     images: BTreeMap<u64, Vec<u8>>,
-    changes: VecDeque<Change>,
+    waiting: VecDeque<CubinId>,
     /// The action and the entry that the descriptor tells of.
     latest: (u64, u64),
     vdso: Option<Vdso>,
@@ -55,37 +49,20 @@ impl Jit {
     }
 
     pub fn add(&mut self, cubin: CubinId) {
-        self.changes.retain(|&change| change != Change::Remove(cubin));
-        if !self.knows(cubin) && !self.changes.contains(&Change::Add(cubin)) {
-            self.changes.push_back(Change::Add(cubin));
+        if !self.knows(cubin) && !self.waiting.contains(&cubin) {
+            self.waiting.push_back(cubin);
         }
     }
 
-    pub fn remove(&mut self, cubin: CubinId) {
-        self.changes.retain(|&change| change != Change::Add(cubin));
-        if self.knows(cubin) && !self.changes.contains(&Change::Remove(cubin)) {
-            self.changes.push_back(Change::Remove(cubin));
-        }
+    pub fn has_news(&self) -> bool {
+        !self.waiting.is_empty()
     }
 
-    pub fn has_changes(&self) -> bool {
-        !self.changes.is_empty()
-    }
-
-    /// Makes the next change, and puts it in the descriptor. False if there was none.
+    /// Makes the next shadow, and puts it in the descriptor. False if there was none.
     pub fn publish_next(&mut self, session: &Session) -> bool {
-        match self.changes.pop_front() {
-            Some(Change::Add(id)) => {
-                self.images
-                    .extend(session.cubin(id).map(|cubin| (number_of(id), shadow::of_cubin(id, &cubin))));
-                self.latest = (REGISTER, number_of(id));
-            }
-            Some(Change::Remove(id)) => {
-                self.images.remove(&number_of(id));
-                self.latest = (UNREGISTER, number_of(id));
-            }
-            None => return false,
-        }
+        let Some(id) = self.waiting.pop_front() else { return false };
+        self.images.extend(session.cubin(id).map(|cubin| (number_of(id), shadow::of_cubin(id, &cubin))));
+        self.latest = (REGISTER, number_of(id));
         true
     }
 

@@ -88,10 +88,15 @@ impl Process {
     /// Calls a function without arguments in one thread, while the others run as in `run_freely`. Returns
     /// its rax, with every thread stopped and that one as it was before.
     pub fn call(&mut self, function: HostAddress, deadline: Instant) -> Result<u64> {
+        self.call_avoiding(function, deadline, &[])
+    }
+
+    /// As `call`, but never in one of the `unfit` threads.
+    pub fn call_avoiding(&mut self, function: HostAddress, deadline: Instant, unfit: &[Tid]) -> Result<u64> {
         if self.running {
             return Err(HostError::Running);
         }
-        let tid = self.choose_caller().ok_or(HostError::Exited)?;
+        let tid = self.choose_caller(unfit).ok_or(HostError::Exited)?;
         let saved = Saved::of(self.stopped_task(tid)?)?;
         // Code that is sure to exist, and never runs again.
         let entry = auxv_value(&auxv(self.pid)?, libc::AT_ENTRY).ok_or(HostError::Exited)?;
@@ -144,8 +149,8 @@ impl Process {
     }
 
     /// A thread that is blocked in a system call is the least likely to hold a lock that the function needs.
-    fn choose_caller(&self) -> Option<Tid> {
-        let stopped = self.tasks.values().filter(|task| task.is_stopped());
+    fn choose_caller(&self, unfit: &[Tid]) -> Option<Tid> {
+        let stopped = self.tasks.values().filter(|task| task.is_stopped() && !unfit.contains(&task.tid));
         let ranked = stopped.filter_map(|task| {
             let registers = sys::general(task.tid).ok()?;
             let was_woken = registers[Registers::ORIG_RAX] as i64 >= 0

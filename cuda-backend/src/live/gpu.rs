@@ -24,6 +24,9 @@ pub(super) struct GpuState {
     /// Kept while the GPU runs, since the driver reports only changes.
     warps: RefCell<Warps>,
     warps_are_current: Cell<bool>,
+    /// The warps that have hit a breakpoint since the devices last ran, and where. A step of another warp
+    /// makes the driver drop their flags, although it still takes them past the breakpoint.
+    broken: RefCell<HashMap<WarpId, Pc>>,
     grids: RefCell<HashMap<GridId, Grid>>,
 }
 
@@ -55,7 +58,8 @@ impl Live {
         if self.gpu.suspended.take().is_empty() {
             return Ok(());
         }
-        self.gpu.grids.borrow_mut().clear();
+        self.gpu.grids.take();
+        self.gpu.broken.take();
         self.ask_gpu(GpuRequest::Resume)
     }
 
@@ -76,6 +80,7 @@ impl Live {
     /// Runs one instruction of the lane's warp. At a barrier the driver also runs the warps that it waits for.
     pub fn step_warp(&self, lane: LaneId) -> Result<()> {
         let result = self.ask_at_rest(GpuRequest::Step(lane));
+        self.gpu.broken.borrow_mut().remove(&lane.warp);
         self.gpu.warps_are_current.set(false);
         result
     }
@@ -84,6 +89,7 @@ impl Live {
     /// call cannot be interrupted, so the way must be free of loops.
     pub fn run_warp_until(&self, lane: LaneId, pc: Pc) -> Result<()> {
         let result = self.ask_at_rest(GpuRequest::RunUntil(lane.warp, pc));
+        self.gpu.broken.borrow_mut().remove(&lane.warp);
         self.gpu.warps_are_current.set(false);
         match result {
             Err(error) if error.driver_code() == Some(DriverCode::CANNOT_RESUME_WARPS) => {
@@ -177,6 +183,15 @@ impl Gpu for Live {
                     &answer,
                     block_size,
                 )?;
+            }
+            tracing::debug!(
+                warps = warps.len(),
+                broken = warps.values().filter(|warp| warp.is_broken).count()
+            );
+            let mut broken = self.gpu.broken.borrow_mut();
+            for warp in warps.values_mut() {
+                warp.is_broken |= broken.get(&warp.id) == Some(&warp.pc());
+                broken.extend(warp.is_broken.then(|| (warp.id, warp.pc())));
             }
             self.gpu.warps_are_current.set(true);
         }

@@ -39,6 +39,14 @@ impl Libcuda {
         Ok(u32::from_le_bytes(bytes.try_into().map_err(|_| Error::missing(name))?))
     }
 
+    /// The driver's first thread is idle and can make the call. Its later ones include the one that serves a
+    /// debugger, which stays after a detach and which `cudbgApiAttach` waits for.
+    fn call(&self, process: &mut Process, name: &str, deadline: Instant) -> Result<u64> {
+        let drivers = process.threads().into_iter().filter(|thread| thread.name.starts_with("cuda"));
+        let unfit: Vec<Tid> = drivers.skip(1).map(|thread| thread.tid).collect();
+        Ok(process.call_avoiding(self.address(name)?, deadline, &unfit)?)
+    }
+
     fn set(&self, process: &mut Process, name: &str, value: u32) -> Result<()> {
         Ok(process.write(self.address(name)?, &value.to_le_bytes())?)
     }
@@ -124,7 +132,7 @@ fn wake_by_descriptor(
 fn wake_by_call(process: &mut Process, libcuda: &Libcuda, deadline: Instant) -> Result<()> {
     loop {
         libcuda.set(process, "cudbgReportedDriverInternalErrorCode", 0)?;
-        process.call(libcuda.address("cudbgApiAttach")?, deadline)?;
+        libcuda.call(process, "cudbgApiAttach", deadline)?;
         match reported_error(process, libcuda, "cudbgApiAttach") {
             Err(error) if error.driver_code() == Some(DriverCode::LOCK_HELD) && Instant::now() < deadline => {
                 process.run_freely(Instant::now() + RETRY_AFTER, |_| false)?;
@@ -158,7 +166,7 @@ fn say_goodbye(process: &mut Process, link: &mut Link, deadline: Instant) -> Res
     link.has_seen(|_| false);
     link.suspend()?;
     link.remove_breakpoints();
-    process.call(link.libcuda.address("cudbgApiDetach")?, deadline)?;
+    link.libcuda.call(process, "cudbgApiDetach", deadline)?;
     match link.libcuda.get(process, "cudbgResumeForAttachDetach")? {
         0 => link.resume(),
         flags => {

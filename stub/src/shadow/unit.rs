@@ -15,7 +15,7 @@ use warpscope_debugger::printable;
 use super::{ENCODING, Source};
 
 /// For a compiler of this name, gdb finds the end of a prologue in the line table rather than in the code.
-const PRODUCER: &str = "clang-compatible shadow of CUDA code, made by warpscope";
+const PRODUCER: &str = "clang compatible shadow of CUDA code, made by warpscope";
 /// How far below a kernel's first line its opening brace is looked for.
 const MAX_HEADER_LINES: u32 = 64;
 

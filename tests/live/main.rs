@@ -1,0 +1,14 @@
+//! Tests that need a GPU. `scripts/gpu-test` runs them; elsewhere they are listed as ignored.
+
+mod attach;
+mod launch;
+#[path = "../support/mod.rs"]
+mod support;
+
+fn debug_build(name: &str) -> String {
+    support::cuda_program(name, "-arch=native -g -G")
+}
+
+fn optimized_build(name: &str) -> String {
+    support::cuda_program(name, "-arch=native -O3 -lineinfo")
+}

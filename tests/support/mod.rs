@@ -1,0 +1,209 @@
+//! Runs the real binary and real gdbs. Paths are relative to the repository's root.
+#![allow(dead_code, reason = "each test binary uses its own part")]
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::{LazyLock, Mutex};
+
+pub const WORKLOADS: &str = "tests/workloads";
+/// Ends a test that hangs. No test waits for it.
+const TIME_LIMIT: &str = "100";
+const MARK: &str = "@@@ ";
+
+/// `scripts/gpu-test` runs the tests on a machine that did not build them.
+pub fn binary() -> PathBuf {
+    std::env::var_os("WARPSCOPE_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_warpscope").into(), PathBuf::from)
+}
+
+/// `scripts/test` names gdb 13 and 18.
+pub fn gdbs() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("WARPSCOPE_TEST_GDBS").unwrap_or("gdb".into())).collect()
+}
+
+pub fn with_time_limit(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("timeout");
+    command.args(["--kill-after=5", TIME_LIMIT]).arg(program).stdin(Stdio::null());
+    command
+}
+
+pub fn warpscope() -> Command {
+    with_time_limit(binary())
+}
+
+/// Everything that a run printed, on both streams, in order.
+pub struct Transcript {
+    pub text: String,
+    pub status: Option<i32>,
+}
+
+impl Transcript {
+    pub fn of(mut command: Command) -> Self {
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        let mut child = command.stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+        println!("{command:?}");
+        drop(command);
+        let mut bytes = Vec::new();
+        reader.read_to_end(&mut bytes).unwrap();
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        println!("{text}");
+        Self { text, status: child.wait().unwrap().code() }
+    }
+
+    /// What each gdb command printed.
+    pub fn answers(&self) -> Vec<&str> {
+        self.text.split(MARK).skip(1).map(|part| part.split_once('\n').unwrap().1).collect()
+    }
+
+    /// What the first command that reads `command` printed.
+    pub fn answer(&self, command: &str) -> &str {
+        let mut parts = self.text.split(MARK).filter_map(|part| part.split_once('\n'));
+        parts
+            .find(|(typed, _)| *typed == label(command))
+            .unwrap_or_else(|| panic!("`{command}` did not run"))
+            .1
+    }
+
+    #[track_caller]
+    pub fn has(&self, expected: &str) -> &Self {
+        assert!(self.text.contains(expected), "expected `{expected}`");
+        self
+    }
+
+    #[track_caller]
+    pub fn lacks(&self, unexpected: &str) -> &Self {
+        assert!(!self.text.contains(unexpected), "did not expect `{unexpected}`");
+        self
+    }
+}
+
+fn label(command: &str) -> String {
+    command.replace(['\\', '\n'], " ")
+}
+
+/// Adds gdb's flags for running `commands`, each after a mark.
+pub fn add_commands<'a>(gdb: &mut Command, commands: impl IntoIterator<Item = &'a str>) {
+    gdb.args(["-batch", "-nx"]);
+    for command in commands {
+        gdb.args(["-ex", &format!("echo {MARK}{}\\n", label(command)), "-ex", command]);
+    }
+}
+
+/// A gdb command, and a text that its output must hold. A line of the text that ends in `$` must end there.
+pub type Exchange<'a> = (&'a str, &'a str);
+
+/// Runs `command` with the commands of `dialogue` and then `target`, and checks every answer.
+#[track_caller]
+pub fn converse(mut command: Command, dialogue: &[Exchange], target: &[impl AsRef<OsStr>]) -> Transcript {
+    add_commands(&mut command, dialogue.iter().map(|(command, _)| *command));
+    command.args(target);
+    let transcript = Transcript::of(command);
+    let answers = transcript.answers();
+    for (index, (command, expected)) in dialogue.iter().enumerate() {
+        let answer = answers.get(index).unwrap_or_else(|| panic!("gdb ended before `{command}`"));
+        let mut rest = *answer;
+        for part in expected
+            .lines()
+            .map(|line| line.strip_suffix('$').map_or(line.into(), |line| format!("{line}\n")))
+        {
+            rest = rest
+                .split_once(&part)
+                .unwrap_or_else(|| panic!("command {index}, `{command}`: no `{part}` in\n{answer}"))
+                .1;
+        }
+    }
+    transcript
+}
+
+/// `warpscope gdb` with this gdb, finding the workloads' sources.
+pub fn warpscope_gdb(gdb: &Path) -> Command {
+    let mut command = warpscope();
+    command.args(["gdb", "-d", WORKLOADS, "--gdb"]).arg(gdb);
+    command
+}
+
+/// Holds `dialogue` in every gdb.
+#[track_caller]
+pub fn debug(target: &[impl AsRef<OsStr>], dialogue: &[Exchange]) -> Vec<Transcript> {
+    let mut transcripts = Vec::new();
+    for gdb in gdbs() {
+        transcripts.push(converse(warpscope_gdb(&gdb), dialogue, target));
+    }
+    transcripts
+}
+
+/// The number of the line of a workload that is tagged `@tag`.
+pub fn line_of(file: &str, tag: &str) -> usize {
+    let source = std::fs::read_to_string(Path::new(WORKLOADS).join(file)).unwrap();
+    source.lines().position(|line| line.ends_with(&format!("@{tag}"))).unwrap() + 1
+}
+
+/// A folder for what the tests of one run build and unpack.
+pub fn scratch() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let folder = Path::new("target/test-files").join(env!("CARGO_CRATE_NAME"));
+        std::fs::create_dir_all(&folder).unwrap();
+        folder.canonicalize().unwrap()
+    });
+    &FOLDER
+}
+
+/// Makes the file `name` in [`scratch`] once, however many tests ask for it. Returns its path.
+pub fn made_once(name: &str, make: impl FnOnce(&Path)) -> String {
+    static MADE: LazyLock<Mutex<HashMap<String, &std::sync::Once>>> = LazyLock::new(Mutex::default);
+    let once = *MADE
+        .lock()
+        .unwrap()
+        .entry(name.into())
+        .or_insert_with(|| Box::leak(Box::new(std::sync::Once::new())));
+    let path = scratch().join(name);
+    once.call_once(|| make(&path));
+    path.to_str().unwrap().into()
+}
+
+/// Builds a workload with nvcc. Each set of flags gets a folder of its own.
+pub fn cuda_program(name: &str, flags: &str) -> String {
+    made_once(&format!("{}/{name}", flags.replace([' ', '-', '='], "")), |path| {
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let mut nvcc = Command::new("nvcc");
+        nvcc.args(flags.split(' ')).arg(format!("{WORKLOADS}/{name}.cu")).arg("-o").arg(path);
+        assert_eq!(Transcript::of(nvcc).status, Some(0));
+    })
+}
+
+/// A program that runs beside a test, and is killed with it.
+pub struct Background {
+    pub child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Self { output: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    pub fn pid(&self) -> String {
+        self.child.id().to_string()
+    }
+
+    pub fn signal(&self, signal: nix::sys::signal::Signal) {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.child.id() as i32), signal).unwrap();
+    }
+
+    /// Waits for the next line of its output that holds `text`.
+    #[track_caller]
+    pub fn wait_for(&mut self, text: &str) -> String {
+        let mut lines = (&mut self.output).lines().map(Result::unwrap).inspect(|line| println!("{line}"));
+        lines.find(|line| line.contains(text)).unwrap_or_else(|| panic!("it ended without printing `{text}`"))
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
