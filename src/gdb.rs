@@ -94,6 +94,7 @@ pub async fn start(
     let _interrupts = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
     let settings = Settings { host_only, streams: Streams::Inherited, gdb_has_arguments: true };
     let mut server = Server::new(Some(target), settings)?;
+    server.warning().inspect(|warning| eprintln!("warpscope: warning: {warning}"));
     let folder = crate::listen::private_folder()?;
     let listener = UnixListener::bind(folder.path().join("socket"))
         .context("cannot make a socket in the temporary folder")?;

@@ -1,7 +1,9 @@
 //! warpscope: a CUDA debugger for stock gdb.
 
+mod demo;
 mod gdb;
 mod listen;
+mod record;
 mod serve;
 mod status;
 mod target;
@@ -21,10 +23,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Start your own gdb on a program, a PID or a GPU core dump, with host and GPU in one inferior
+    /// Start your own gdb on a program, a PID, a GPU core dump or a recording, with host and GPU in one inferior
     Gdb(gdb::Options),
     /// Run the GDB remote server alone
     Serve(serve::Options),
+    /// Record warps on a GPU, to step through them forwards and backwards anywhere
+    Record(record::Options),
+    /// Debug a real recorded bug in gdb, with no GPU
+    Demo(gdb::Client),
     #[command(name = worker::COMMAND, hide = true)]
     Worker { socket: i32 },
 }
@@ -35,6 +41,8 @@ fn main() -> ExitCode {
     let result = start_log().and_then(|()| match command {
         Command::Gdb(options) => block_on(gdb::run(options)),
         Command::Serve(options) => block_on(serve::run(options)),
+        Command::Record(options) => block_on(record::run(options)),
+        Command::Demo(client) => block_on(demo::run(client)),
         Command::Worker { socket } => worker::run(socket).map(|()| ExitCode::SUCCESS).map_err(Into::into),
     });
     result.unwrap_or_else(|error| {

@@ -53,6 +53,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let streams = if listener.is_some() { Streams::Inherited } else { Streams::Aside };
     let settings = Settings { host_only: options.host_only, streams, gdb_has_arguments: false };
     let mut server = Server::new(options.target.target(streams).as_ref(), settings)?;
+    server.warning().inspect(|warning| eprintln!("warpscope: warning: {warning}"));
     let serving = async {
         let (input, output) = match &listener {
             Some(listener) => {

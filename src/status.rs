@@ -2,6 +2,9 @@
 
 use std::process::ExitCode;
 
+use warpscope_debugger::Error;
+use warpscope_debugger::record::RecordError;
+
 pub const WRONG_CALL: u8 = 2;
 pub const CANNOT_DEBUG: u8 = 3;
 
@@ -11,7 +14,10 @@ pub const CANNOT_DEBUG: u8 = 3;
 pub struct WrongCall(pub String);
 
 pub fn of_error(error: &anyhow::Error) -> ExitCode {
-    let is_wrong_call =
-        error.is::<WrongCall>() || error.downcast_ref().is_some_and(warpscope_debugger::Error::is_wrong_call);
+    let is_wrong_call = match error.downcast_ref() {
+        Some(RecordError::Machine(error)) => error.is_wrong_call(),
+        Some(_) => true,
+        None => error.is::<WrongCall>() || error.downcast_ref().is_some_and(Error::is_wrong_call),
+    };
     ExitCode::from(if is_wrong_call { WRONG_CALL } else { CANNOT_DEBUG })
 }

@@ -1,5 +1,7 @@
 //! The records of `.nv.info`, which every cubin has, with or without debug information.
 
+use std::collections::HashMap;
+
 use gimli::Reader as _;
 
 use crate::{Reader, reader};
@@ -13,6 +15,7 @@ pub struct Parameter {
 
 const PARAMETER_AREA: u8 = 0x0a;
 const PARAMETER: u8 = 0x17;
+const REGISTER_COUNT: u8 = 0x2f;
 
 /// The attributes that carry a payload, up to the first damaged record.
 fn records(section: &[u8]) -> impl Iterator<Item = (u8, Reader<'_>)> {
@@ -43,4 +46,12 @@ pub(crate) fn parameters(section: &[u8]) -> Vec<Parameter> {
         .collect();
     found.sort_by_key(|parameter| parameter.offset);
     found
+}
+
+/// How many registers each function uses, by its symbol's index, from the cubin's `.nv.info` section.
+pub(crate) fn register_counts(section: &[u8]) -> HashMap<usize, u32> {
+    let counts = records(section).filter(|record| record.0 == REGISTER_COUNT);
+    counts
+        .filter_map(|(_, mut payload)| Some((payload.read_u32().ok()? as usize, payload.read_u32().ok()?)))
+        .collect()
 }

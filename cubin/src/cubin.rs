@@ -59,6 +59,8 @@ pub struct Function {
     pub name: String,
     pub range: CodeRange,
     pub is_kernel: bool,
+    /// A kernel's count covers the functions that it calls.
+    pub registers: Option<u32>,
     /// Empty unless this is a kernel.
     pub parameters: Vec<Parameter>,
 }
@@ -184,6 +186,7 @@ impl Cubin {
 fn functions(elf: &Elf, layout: &Layout) -> Result<Vec<Function>> {
     const KERNEL_FLAG: u8 = 0x10;
     let info: HashMap<_, _> = elf.sections_named(".nv.info.").map(|(_, name, data)| (name, data)).collect();
+    let register_counts = attributes::register_counts(elf.section(".nv.info"));
     let mut found = Vec::new();
     for (index, symbol) in elf.symbols.enumerate().filter(|(_, s)| s.st_type() == object::elf::STT_FUNC) {
         let Some(start) = elf.code_offset(layout, index) else { continue };
@@ -192,6 +195,7 @@ fn functions(elf: &Elf, layout: &Layout) -> Result<Vec<Function>> {
             name: String::from_utf8_lossy(name).into_owned(),
             range: start..start + symbol.st_size(LE).min(u32::MAX.into()),
             is_kernel: symbol.st_other().0 & KERNEL_FLAG != 0,
+            registers: register_counts.get(&index.0).copied(),
             parameters: info.get(name).map(|section| attributes::parameters(section)).unwrap_or_default(),
         });
     }

@@ -47,8 +47,12 @@ pub enum FileProblem {
     HostCore,
     #[error("this is compressed with {0}. Unpack it first with `{0} -d`")]
     Compressed(String),
-    #[error("this is not a GPU core dump. To launch a program, put `--` before it")]
+    #[error("this is neither a GPU core dump nor a .warps file. To launch a program, put `--` before it")]
     Unknown,
+    #[error(
+        "it has format version {found}, and this warpscope reads up to version {known}. Update warpscope"
+    )]
+    NewerFormat { found: u32, known: u32 },
     #[error("the file is damaged: {0}")]
     Damaged(String),
 }

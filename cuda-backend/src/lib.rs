@@ -1,4 +1,4 @@
-//! The machine being debugged: a live program or a core dump.
+//! The machine being debugged: a live program, a core dump or a recording.
 //!
 //! Each sits behind [`Gpu`], a small set of primitives that knows nothing of source lines or protocols.
 
@@ -6,16 +6,19 @@ mod driver;
 mod dump;
 mod error;
 mod exception;
+mod file;
 mod gpu;
 pub mod host;
 mod live;
 mod model;
+pub mod warps;
 pub mod worker;
 
 pub use driver::DriverCode;
 pub use dump::Dump;
 pub use error::{Error, FileProblem, Result};
 pub use exception::{Exception, ExceptionClass};
+pub use file::SavedState;
 pub use gpu::{Gpu, Image, Memory, Register, RegisterFile, Warps};
 pub use live::{Event, Live, Start};
 pub use model::*;

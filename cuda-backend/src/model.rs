@@ -1,4 +1,5 @@
-//! The parts of a GPU and of what runs on it.
+//! The parts of a GPU and of what runs on it. `.warps` files store these types as they are, so a change here
+//! is a change of that format.
 
 use std::fmt;
 

@@ -10,7 +10,7 @@ use crate::lane::Lane;
 use crate::place::Place;
 use crate::{Error, Result};
 
-const STACK_POINTER: u8 = 1;
+pub(crate) const STACK_POINTER: u8 = 1;
 
 /// Where a frame's value of a register is now.
 #[derive(Clone, Copy, Debug)]
@@ -94,7 +94,7 @@ impl<'l> Frame<'l> {
     }
 
     /// An offset in local memory.
-    fn frame_address(&self) -> Result<u32> {
+    pub(crate) fn frame_address(&self) -> Result<u32> {
         let (base, offset) =
             self.code().and_then(|(cubin, pc)| cubin.frame_rules(pc)).ok_or_else(gone)?.frame_address;
         Ok(self.register(general(base))?.wrapping_add(offset as u32))
@@ -187,6 +187,6 @@ impl<'l> Frame<'l> {
     }
 }
 
-fn general(number: u8) -> Register {
+pub(crate) fn general(number: u8) -> Register {
     Register { file: RegisterFile::General, number }
 }

@@ -13,7 +13,7 @@ use crate::lane::GpuThread;
 use crate::run::{Condition, Stop};
 use crate::session::{Session, launch_order};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Hits {
     /// The lanes that have been dealt with, for each warp that has not moved since.
     settled: HashMap<WarpId, LaneMask>,
@@ -41,7 +41,7 @@ impl Hits {
 impl Session {
     /// A warp that merely stands before a breakpoint will run into it later.
     fn has_arrived(&self, warp: &Warp) -> bool {
-        warp.is_broken || self.stepped.contains(&warp.id)
+        warp.is_broken && self.recording().is_none() || self.stepped.contains(&warp.id)
     }
 
     /// The next hit in any warp, in the order of blocks and threads.
@@ -69,7 +69,9 @@ impl Session {
         };
         let is_due = mode == Mode::EveryLane
             || settled.count() == 0
-                && (focus.is_some() || !self.control.hits.reported.contains(&(address, warp.grid)));
+                && (focus.is_some()
+                    || self.recording().is_some()
+                    || !self.control.hits.reported.contains(&(address, warp.grid)));
         if !is_due {
             return Ok(None);
         }

@@ -1,5 +1,6 @@
 //! Breakpoints, stepping, frames and values, shared by every front end.
 
+mod access;
 mod breakpoints;
 mod code;
 pub mod commands;
@@ -11,9 +12,12 @@ mod hits;
 mod lane;
 mod memory;
 mod place;
+mod playback;
+pub mod record;
 mod run;
 mod session;
 mod solo;
+mod spot;
 
 pub use breakpoints::Mode;
 pub use code::{CodeAddress, CubinId};
@@ -22,8 +26,10 @@ pub use frame::Frame;
 pub use lane::{GpuThread, Lane};
 pub use memory::PARAMETER_WINDOW;
 pub use place::{Place, printable};
+pub use playback::Bookmark;
 pub use run::{Condition, Progress, Resume, Step, Stop};
 pub use session::{Session, Target};
+pub use spot::Spot;
 pub use warpscope_backend as backend;
 pub use warpscope_backend::{Error, Result};
 pub use warpscope_cubin as cubin;

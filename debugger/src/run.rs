@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use warpscope_backend::host::{self, Cause, Exit, HostAddress, Tid};
+use warpscope_backend::warps::{Direction, Transition};
 use warpscope_backend::{Event, Gpu, LaneMask, Live, ModuleId, Pc};
 
 use crate::code::CodeAddress;
@@ -39,6 +40,8 @@ pub struct Resume {
     pub step: Option<Step>,
     /// Stop when the lane in focus exits.
     pub until_exit: bool,
+    /// Only a recording can go backwards.
+    pub direction: Direction,
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +55,8 @@ pub enum Stop {
     Trap(GpuThread),
     Fault(FaultReport),
     GpuUnusable(Tid, Error),
+    /// A recording has no more in this direction.
+    EndOfRecording(Direction),
     /// Every thread that was resumed has exited.
     NothingRunning,
     Exited(Exit),
@@ -75,10 +80,12 @@ pub type Condition<'a> = &'a dyn Fn(&Lane, CodeAddress) -> bool;
 
 #[derive(Default)]
 pub(crate) struct Control {
-    plan: Resume,
+    pub plan: Resume,
+    /// The last one of a recording.
+    pub transition: Transition,
     /// Where the lane in focus was at the start of its step, until it has moved.
     origin: Option<Pc>,
-    has_moved: bool,
+    pub has_moved: bool,
     solo_operations: u32,
     /// Where the lane in focus is to be caught while the whole GPU runs.
     goals: Goals,
@@ -95,8 +102,10 @@ pub(crate) struct Control {
 impl Session {
     /// Takes effect through [`Self::advance`].
     pub fn resume(&mut self, plan: Resume) -> Result<()> {
-        let live = self.runnable()?;
-        self.control.deferred.drain(..).rev().for_each(|event| live.postpone(event));
+        if self.recording().is_none() {
+            let live = self.runnable()?;
+            self.control.deferred.drain(..).rev().for_each(|event| live.postpone(event));
+        }
         if plan.whole_gpu {
             self.control.hits.keep_only(|address| self.breakpoints.contains(address));
         }
@@ -136,6 +145,9 @@ impl Session {
 
     /// Never waits for the program. After [`Progress::Stopped`] or an error, the host is stopped.
     pub fn advance(&mut self, condition: Condition) -> Result<Progress> {
+        if self.recording().is_some() {
+            return self.play(condition);
+        }
         let live = self.runnable()?;
         let progress = self.work(&live, condition);
         tracing::debug!(?progress);
@@ -318,7 +330,7 @@ impl Session {
         // A branch to itself, or a wait for other lanes, leaves the pc as it was.
         self.control.has_moved |=
             warp.active.contains(index) && !matches!(plan.step, Some(Step::Instruction));
-        self.move_warp(live, &warp, index, plan.step.as_ref())?;
+        self.move_warp(live, &warp, index, plan.step.as_ref(), &|_| false)?;
         Ok(Some(Progress::Working))
     }
 
@@ -329,7 +341,7 @@ impl Session {
             !warp.is_broken && self.breakpoints.at((warp.id.device, warp.pc())).is_some()
         };
         if let Some(warp) = self.stepped.iter().filter_map(|id| warps.get(id)).find(is_stuck) {
-            self.move_warp(live, warp, warp.leader(), Some(&Step::Instruction))?;
+            self.move_warp(live, warp, warp.leader(), Some(&Step::Instruction), &|_| false)?;
             return Ok(Some(Progress::Working));
         }
         drop(warps);

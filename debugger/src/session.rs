@@ -6,17 +6,19 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use warpscope_backend::host::{Launch, Tid};
+use warpscope_backend::warps::Recording;
 use warpscope_backend::{
-    Dump, Gpu, LaneId, Live, Module, ModuleId, Pc, Register, Start, WARP_SIZE, Warp, WarpId,
+    Gpu, LaneId, Live, Module, ModuleId, Pc, Register, SavedState, Start, WARP_SIZE, Warp, WarpId,
 };
 use warpscope_cubin::Cubin;
 
-use crate::Result;
 use crate::breakpoints::Breakpoints;
 use crate::code::{Code, CodeAddress, CubinId};
 use crate::frame::Unwound;
 use crate::lane::{GpuThread, Lane};
+use crate::record::Recorder;
 use crate::run::Control;
+use crate::{Error, Result};
 
 /// What to debug.
 #[derive(Clone, Debug)]
@@ -24,11 +26,13 @@ pub enum Target {
     Program(Launch),
     Pid(Tid),
     File(PathBuf),
+    /// The contents of a `.warps` file.
+    Bytes(&'static [u8]),
 }
 
 enum Machine {
     Live(Rc<Live>),
-    Dump(Box<Dump>),
+    Saved(SavedState),
 }
 
 /// What has been read since the GPU last moved.
@@ -47,6 +51,8 @@ pub struct Session {
     pub(crate) control: Control,
     /// Warps that we have stepped since the whole GPU last ran.
     pub(crate) stepped: HashSet<WarpId>,
+    /// One that `cuda record` has started.
+    pub(crate) recorder: Option<Box<Recorder>>,
     last_found: Cell<Option<WarpId>>,
 }
 
@@ -57,7 +63,12 @@ impl Session {
         let machine = match target {
             Target::Program(launch) => live(Start::Launch(launch.clone()))?,
             Target::Pid(pid) => live(Start::Attach(*pid))?,
-            Target::File(path) => Machine::Dump(Box::new(Dump::open(path)?)),
+            Target::File(path) => Machine::Saved(SavedState::open(path)?),
+            Target::Bytes(file) => {
+                let recording = Recording::parse(file)
+                    .map_err(|problem| Error::File { path: "the built-in recording".into(), problem })?;
+                Machine::Saved(SavedState::Recording(Box::new(recording)))
+            }
         };
         Ok(Self {
             machine,
@@ -66,6 +77,7 @@ impl Session {
             breakpoints: Breakpoints::default(),
             control: Control::default(),
             stepped: HashSet::new(),
+            recorder: None,
             last_found: Cell::new(None),
         })
     }
@@ -73,14 +85,22 @@ impl Session {
     pub fn gpu(&self) -> &dyn Gpu {
         match &self.machine {
             Machine::Live(live) => &**live,
-            Machine::Dump(dump) => &**dump,
+            Machine::Saved(SavedState::Dump(dump)) => &**dump,
+            Machine::Saved(SavedState::Recording(recording)) => &**recording,
         }
     }
 
     pub fn live(&self) -> Option<&Rc<Live>> {
         match &self.machine {
             Machine::Live(live) => Some(live),
-            Machine::Dump(_) => None,
+            Machine::Saved(_) => None,
+        }
+    }
+
+    pub fn recording(&self) -> Option<&Recording> {
+        match &self.machine {
+            Machine::Saved(SavedState::Recording(recording)) => Some(recording),
+            _ => None,
         }
     }
 

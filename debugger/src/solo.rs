@@ -17,6 +17,9 @@ use crate::session::Session;
 /// Temporary breakpoints.
 pub(crate) type Goals = Vec<(Site, ModuleId)>;
 
+/// Tells the instructions to stop before, besides those that have a breakpoint.
+pub(crate) type Stops<'a> = &'a dyn Fn(CodeAddress) -> bool;
+
 impl Resume {
     /// Whether the step is over for a lane that is now at `address`.
     pub(crate) fn is_step_over(&self, address: Option<CodeAddress>, has_moved: bool) -> bool {
@@ -37,7 +40,7 @@ impl Lane<'_> {
 
     /// Where lanes that start at `pc` are to be caught. They stay in the step's range if this lane is among
     /// them, and otherwise in their function.
-    fn frontier_from(&self, pc: Pc, step: Option<&Step>, company: Company) -> Goals {
+    fn frontier_from(&self, pc: Pc, step: Option<&Step>, company: Company, also: Stops) -> Goals {
         let plan = || {
             let start = self.address_of(pc)?;
             let cubin = self.session.cubin(start.cubin)?;
@@ -52,7 +55,8 @@ impl Lane<'_> {
             let is_stop = |offset: CodeOffset| {
                 let here = Pc(pc.0.wrapping_add(offset - start.offset));
                 let has_waiting_lanes = company == Company::Alone && self.parked().contains(&here);
-                has_waiting_lanes || self.session.breakpoints.contains(CodeAddress { offset, ..start })
+                let address = CodeAddress { offset, ..start };
+                has_waiting_lanes || self.session.breakpoints.contains(address) || also(address)
             };
             Some(frontier(&cubin, start.offset, &range, company, is_stop))
         };
@@ -66,12 +70,12 @@ impl Lane<'_> {
     }
 
     /// Empty if the next operation has to be a single step.
-    fn solo_goals(&self, step: Option<&Step>) -> Goals {
+    fn solo_goals(&self, step: Option<&Step>, also: Stops) -> Goals {
         let own_step = step.filter(|_| self.hardware_pc() == self.warp.pc());
         if matches!(own_step, Some(Step::Instruction)) {
             return Goals::new();
         }
-        let mut goals = self.frontier_from(self.warp.pc(), own_step, Company::Alone);
+        let mut goals = self.frontier_from(self.warp.pc(), own_step, Company::Alone, also);
         if !goals.is_empty() {
             let site = |pc| {
                 self.session.resolve(&self.warp, pc).map(|(module, _)| ((self.warp.id.device, pc), module))
@@ -80,7 +84,7 @@ impl Lane<'_> {
         }
         // A lane that waits at a convergence barrier has already run it, and goes on from behind it.
         if !goals.is_empty() && step.is_some() && own_step.is_none() {
-            goals.extend(self.frontier_from(self.hardware_pc(), step, Company::Alone));
+            goals.extend(self.frontier_from(self.hardware_pc(), step, Company::Alone, also));
             goals.retain(|((_, pc), _)| *pc != self.warp.pc());
         }
         goals
@@ -92,7 +96,7 @@ impl Lane<'_> {
         let here = || self.sites(pc, self.address_of(pc).map(|address| address.offset));
         match &plan.step {
             Some(_) if self.barrier().is_some() => here(),
-            Some(step) => Some(self.frontier_from(pc, Some(step), Company::Everyone))
+            Some(step) => Some(self.frontier_from(pc, Some(step), Company::Everyone, &|_| false))
                 .filter(|goals| !goals.is_empty())
                 .unwrap_or_else(here),
             None if plan.until_exit => self.exits().unwrap_or_default(),
@@ -116,9 +120,13 @@ impl Lane<'_> {
     /// them cannot be interrupted, and so is risked only at a fresh barrier of a program that we launched.
     pub(crate) fn needs_company(&self, live: &Live) -> bool {
         let leader = Lane::new(self.session, self.warp.clone(), self.grid, self.warp.leader());
+        leader.barrier().is_some() || self.is_at_barrier() && live.is_attached()
+    }
+
+    /// Whether the warp's next instruction is a barrier.
+    pub(crate) fn is_at_barrier(&self) -> bool {
         let flow = self.instruction_at(self.warp.pc()).map(|instruction| instruction.flow());
-        let is_at_barrier = matches!(flow, Some(Flow::BlockBarrier { .. } | Flow::ClusterBarrier));
-        leader.barrier().is_some() || is_at_barrier && live.is_attached()
+        matches!(flow, Some(Flow::BlockBarrier { .. } | Flow::ClusterBarrier))
     }
 
     /// Stepping an exit takes the driver a quarter of a second.
@@ -131,7 +139,7 @@ impl Lane<'_> {
     pub(crate) fn is_at_jump(&self) -> bool {
         self.is_active()
             && self.barrier().is_none()
-            && self.frontier_from(self.warp.pc(), None, Company::Everyone).is_empty()
+            && self.frontier_from(self.warp.pc(), None, Company::Everyone, &|_| false).is_empty()
     }
 }
 
@@ -143,9 +151,10 @@ impl Session {
         warp: &Warp,
         index: u32,
         step: Option<&Step>,
+        also: Stops,
     ) -> Result<()> {
         let lane = self.lane_of(warp, index)?;
-        let (id, goals) = (lane.id(), lane.solo_goals(step));
+        let (id, goals) = (lane.id(), lane.solo_goals(step, also));
         tracing::debug!(?id, pc = warp.pc().0, active = warp.active.0, ?goals, "moving");
         // The driver plants its own breakpoint at the one goal that it is told of.
         let until = goals.iter().map(|(site, _)| *site).find(|&site| self.breakpoints.at(site).is_none());

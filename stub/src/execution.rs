@@ -3,8 +3,9 @@
 use gdbstub::common::Signal;
 use warpscope_debugger::backend::ModuleId;
 use warpscope_debugger::backend::host::{self, Action, Cause, Motion, Tid};
+use warpscope_debugger::backend::warps::Direction;
 use warpscope_debugger::cubin::sass::{Flow, INSTRUCTION_SIZE};
-use warpscope_debugger::{Error, GpuThread, Mode, Progress, Result, Resume, Step, Stop};
+use warpscope_debugger::{Bookmark, Error, GpuThread, Mode, Progress, Result, Resume, Step, Stop};
 
 use crate::inferior::Inferior;
 use crate::layout::{self, JIT_FUNCTION, ROOT_RETURN, Window};
@@ -18,6 +19,7 @@ pub struct Request {
     pub actions: Vec<(Thread, Action)>,
     /// Whether only those threads run, as when gdb steps one over a breakpoint.
     pub is_locked: bool,
+    pub direction: Direction,
 }
 
 /// What the server is to do next.
@@ -63,6 +65,11 @@ pub struct Execution {
     pub announce_everything: bool,
     pub gpu_unusable: Option<Error>,
     has_warned_of_fault: bool,
+    /// Where a recording was before gdb stepped off a breakpoint. That step can pass hits of other lanes,
+    /// so a `continue` starts from here.
+    before_step_off: Option<Bookmark>,
+    /// The last known bytes of each watchpoint in a recording.
+    pub watched: Vec<(host::Watchpoint, Option<Vec<u8>>)>,
     /// For gdb's console.
     pub messages: Vec<String>,
 }
@@ -91,6 +98,7 @@ impl Inferior {
     pub fn show_stop(&mut self) {
         if !std::mem::replace(&mut self.execution.is_at_prompt, true) {
             self.execution.has_rejected = false;
+            self.execution.before_step_off = None;
             self.execution.focus = None;
             self.select(self.stop.0);
             self.breakpoints.shown.extend(self.execution.hit.map(|hit| hit.address));
@@ -153,7 +161,7 @@ impl Inferior {
             {
                 return Ok(Next::Reply(StopReply::stepped(Thread::Lane(window))));
             }
-            if request.is_locked && self.lane(window)?.is_none() {
+            if request.is_locked && request.direction == Direction::Forwards && self.lane(window)?.is_none() {
                 self.execution.pretence =
                     Some(Pretence::SteppedOff { window, pc: ROOT_RETURN + 1, is_owed: false });
                 return Ok(Next::Reply(StopReply::stepped(Thread::Lane(window))));
@@ -162,6 +170,14 @@ impl Inferior {
                 self.lanes.mark_seen();
                 self.execution.focus = self.lanes.thread(window);
             }
+        }
+        let is_step = request.lane_action().is_some_and(|(_, action)| action.motion != Motion::Continue);
+        match self.execution.before_step_off.take() {
+            Some(bookmark) if !is_step && !self.is_leaving_frame()? => self.session.return_to(bookmark),
+            None if is_step && request.is_locked && was_at_prompt && hit.is_some() => {
+                self.execution.before_step_off = self.session.bookmark()
+            }
+            _ => {}
         }
         self.execution.request = request;
         self.warn_of_past_fault();
@@ -183,7 +199,7 @@ impl Inferior {
     }
 
     fn refusal(&self) -> Option<String> {
-        if self.session.live().is_none() {
+        if self.session.live().is_none() && self.session.recording().is_none() {
             return Some("a core dump cannot run".into());
         }
         let error = self.execution.gpu_unusable.as_ref()?;
@@ -206,7 +222,8 @@ impl Inferior {
         let pretence = if was_shown {
             let flow =
                 self.lane(window)?.and_then(|lane| lane.instruction_at(lane.pc())).map(|found| found.flow());
-            let is_plain_step = motion == Motion::Step && flow == Some(Flow::Next);
+            let is_plain_step =
+                motion == Motion::Step && flow == Some(Flow::Next) && self.session.live().is_some();
             let pc = address + INSTRUCTION_SIZE;
             (is_plain_step && mode == Mode::EveryLane && !self.breakpoints.is_inserted(pc))
                 .then_some(Pretence::SteppedOff { window, pc, is_owed: true })
@@ -253,7 +270,12 @@ impl Inferior {
             self.execution.focus = None;
         }
         let stack = self.stack_of_focus()?;
-        let (request, focus) = (&self.execution.request, self.execution.focus.filter(|_| !stack.is_empty()));
+        let (request, focus) = (
+            &self.execution.request,
+            self.execution
+                .focus
+                .filter(|_| !stack.is_empty() || self.execution.request.direction == Direction::Backwards),
+        );
         let lane_motion = request.lane_action().map(|(_, action)| action.motion).filter(|_| focus.is_some());
         let step = match lane_motion {
             Some(Motion::Range { start, end }) => Some(
@@ -289,7 +311,15 @@ impl Inferior {
             };
             self.execution.owed_signals.extend(owner.zip(action.signal));
         }
-        Ok(Resume { host: None, whole_gpu: !request.is_locked, focus, focus_leads, step, until_exit })
+        Ok(Resume {
+            host: None,
+            whole_gpu: !request.is_locked,
+            focus,
+            focus_leads,
+            step,
+            until_exit,
+            direction: request.direction,
+        })
     }
 
     fn start(&mut self, mut plan: Resume) -> Result<()> {
@@ -315,6 +345,7 @@ impl Inferior {
         }
         let with_mode = |address| (address, self.breakpoints.mode(layout::code_address(address)));
         self.session.set_breakpoints(self.breakpoints.in_cubins().map(with_mode).collect());
+        self.remember_watched();
         self.session.resume(plan)
     }
 
@@ -340,7 +371,12 @@ impl Inferior {
 
     pub fn advance(&mut self) -> Result<Next> {
         let breakpoints = &self.breakpoints;
-        Ok(match self.session.advance(&|lane, address| breakpoints.holds(lane, address))? {
+        let progress = self.session.advance(&|lane, address| breakpoints.holds(lane, address))?;
+        if let Some(reply) = self.watch_stop()? {
+            self.execution.before_step_off = None;
+            return Ok(Next::Reply(reply));
+        }
+        Ok(match progress {
             Progress::Working => Next::Work,
             Progress::Waiting => Next::Wait,
             Progress::Warning(text) => {
@@ -369,6 +405,9 @@ impl Inferior {
     }
 
     pub fn interrupt(&mut self) -> Result<StopReply> {
+        if self.session.live().is_none() {
+            return Ok(StopReply::Stopped(self.stop.0, Reason::Signal(Signal::SIGINT)));
+        }
         self.session.halt()?;
         self.announce_and_report(Stop::Host(self.pid(), Cause::Signal(host::Signal(nix::libc::SIGINT))))
     }
@@ -455,6 +494,20 @@ impl Inferior {
                 self.execution.gpu_unusable = Some(error);
                 self.execution.messages.extend(self.refusal());
                 (Thread::Host(tid), Reason::Signal(Signal::SIGZERO))
+            }
+            Stop::EndOfRecording(direction) => {
+                let is_alive =
+                    |&thread: &GpuThread| self.session.lane(thread).is_ok_and(|lane| lane.is_some());
+                let thread = self
+                    .execution
+                    .focus
+                    .filter(is_alive)
+                    .or(self.session.most_telling_thread()?)
+                    .or(self.execution.focus);
+                (
+                    Thread::Lane(self.lanes.window_of(thread)),
+                    Reason::EndOfHistory { is_start: direction == Direction::Backwards },
+                )
             }
             Stop::NothingRunning => return Ok(StopReply::NothingRunning),
             Stop::Exited(exit) => {

@@ -109,15 +109,22 @@ impl Server {
         Some(format!("{:x}", address.0).into_bytes())
     }
 
-    /// Like `monitor`, but with an answer that a script can read: `ok,TEXT,THREAD` or `error,TEXT,`, with
+    /// Like `monitor`, but with an answer that a script can read: `STATUS,TEXT,THREAD`, with
     /// the text in hexadecimal and the thread to select, if any, in decimal.
     fn script_command(&mut self, command: &str) -> Option<Vec<u8>> {
         let answer = match self.command(&String::from_utf8_lossy(&hex::decode(command).ok()?)) {
-            Ok((text, thread)) => format!(
-                "ok,{},{}",
-                hex::encode(text),
-                thread.map_or(String::new(), |thread| thread.number().to_string())
-            ),
+            Ok((outcome, thread)) => {
+                let status = match (outcome.is_unfinished, outcome.has_moved) {
+                    (true, _) => "unfinished",
+                    (_, true) => "moved",
+                    _ => "ok",
+                };
+                format!(
+                    "{status},{},{}",
+                    hex::encode(outcome.text),
+                    thread.map_or(String::new(), |thread| thread.number().to_string())
+                )
+            }
             Err(problem) => format!("error,{},", hex::encode(problem)),
         };
         Some(answer.into_bytes())

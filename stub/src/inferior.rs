@@ -15,6 +15,7 @@ use crate::jit::Jit;
 use crate::layout::{self, Record, Region, Window};
 use crate::registers::{RAX, RBX, RDX, RIP, RSP, RegisterBlock};
 use crate::reply::Reason;
+use crate::sources::Sources;
 use crate::threads::{Lanes, Thread};
 use crate::window::LaneView;
 use crate::{shadow, signals};
@@ -34,18 +35,22 @@ pub struct Inferior {
     /// The latest stop.
     pub stop: (Thread, Reason),
     stand_in_folder: Option<TempDir>,
+    sources: Sources,
 }
 
 impl Inferior {
     pub fn open(target: &Target, host_only: bool) -> Result<Self> {
         let session = Session::open(target, host_only)?;
+        let (stand_in_folder, sources) =
+            session.live().is_none().then(|| write_stand_in(&session)).transpose()?.unzip();
         let mut inferior = Self {
             jit: Jit::default(),
             lanes: Lanes::default(),
             breakpoints: Breakpoints::default(),
             execution: Execution::default(),
             stop: (Thread::Host(STAND_IN_PID), Reason::Signal(Signal::SIGTRAP)),
-            stand_in_folder: session.live().is_none().then(write_stand_in).transpose()?,
+            stand_in_folder,
+            sources: sources.unwrap_or_default(),
             session,
         };
         inferior.announce_afresh(host_only)?;
@@ -67,11 +72,17 @@ impl Inferior {
 
     /// For a new program image, whose list of shadows gdb is about to read.
     pub fn announce_afresh(&mut self, host_only: bool) -> Result<()> {
-        self.jit = Jit::new(&self.session);
+        self.jit = Jit::new(&self.session, self.sources.clone());
         let embedded = if host_only { Vec::new() } else { self.session.embedded_cubins() };
-        let loaded = self.session.gpu().modules().into_iter().filter(|module| !module.is_system);
-        let with_lines =
-            loaded.filter_map(|module| self.session.cubin_of(module)).filter(|&id| self.has_lines(id));
+        let loaded = self
+            .session
+            .gpu()
+            .modules()
+            .into_iter()
+            .filter(|module| !module.is_system || self.session.recording().is_some());
+        let with_lines = loaded
+            .filter_map(|module| self.session.cubin_of(module))
+            .filter(|&id| self.has_lines(id) || self.session.recording().is_some());
         let wanted: Vec<_> = with_lines.chain(self.session.cubins_in_use()?).chain(embedded).collect();
         wanted.into_iter().for_each(|cubin| self.jit.add(cubin));
         self.jit.publish_all(&self.session);
@@ -209,10 +220,11 @@ impl Inferior {
 }
 
 /// It is a real file, because a gdb with a sysroot of its own does not ask the server for files.
-fn write_stand_in() -> Result<TempDir> {
+fn write_stand_in(session: &Session) -> Result<(TempDir, Sources)> {
     let write = || {
         let folder = TempDir::with_prefix("warpscope-")?;
-        std::fs::write(folder.path().join(STAND_IN_NAME), shadow::stand_in_executable()).map(|()| folder)
+        std::fs::write(folder.path().join(STAND_IN_NAME), shadow::stand_in_executable())?;
+        Sources::unpack(session, folder.path()).map(|sources| (folder, sources))
     };
     write().map_err(|error| Error::File { path: std::env::temp_dir(), problem: FileProblem::from(error) })
 }

@@ -11,6 +11,7 @@ use warpscope_debugger::{CodeAddress, CubinId, Session};
 
 use crate::layout::{self, JIT_DESCRIPTOR, JIT_ENTRY_SIZE, VDSO_TAIL};
 use crate::shadow::{self, Vdso};
+use crate::sources::Sources;
 
 const REGISTER: u64 = 1;
 /// The vDSO is two pages on today's kernels.
@@ -24,6 +25,7 @@ pub struct Jit {
     /// The action and the entry that the descriptor tells of.
     latest: (u64, u64),
     vdso: Option<Vdso>,
+    sources: Sources,
     /// Whether gdb has its breakpoint on the interface's function.
     pub is_watched: bool,
 }
@@ -33,8 +35,13 @@ fn number_of(cubin: CubinId) -> u64 {
 }
 
 impl Jit {
-    pub fn new(session: &Session) -> Self {
-        Self { images: BTreeMap::from([(0, shadow::runtime())]), vdso: vdso_of(session), ..Self::default() }
+    pub fn new(session: &Session, sources: Sources) -> Self {
+        Self {
+            images: BTreeMap::from([(0, shadow::runtime())]),
+            vdso: vdso_of(session),
+            sources,
+            ..Self::default()
+        }
     }
 
     pub fn knows(&self, cubin: CubinId) -> bool {
@@ -61,7 +68,9 @@ impl Jit {
     /// Makes the next shadow, and puts it in the descriptor. False if there was none.
     pub fn publish_next(&mut self, session: &Session) -> bool {
         let Some(id) = self.waiting.pop_front() else { return false };
-        self.images.extend(session.cubin(id).map(|cubin| (number_of(id), shadow::of_cubin(id, &cubin))));
+        self.images.extend(
+            session.cubin(id).map(|cubin| (number_of(id), shadow::of_cubin(id, &cubin, &self.sources))),
+        );
         self.latest = (REGISTER, number_of(id));
         true
     }

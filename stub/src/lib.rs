@@ -19,8 +19,10 @@ mod reply;
 mod server;
 mod shadow;
 mod signals;
+mod sources;
 mod target;
 mod threads;
+mod watch;
 mod window;
 
 pub use connection::serve;

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use warpscope_debugger::backend::host::{Launch, Signal, Streams, path_in};
 use warpscope_debugger::{Error, Result, Target, commands};
 
+use warpscope_debugger::commands::Outcome;
+
 use crate::execution::Request;
 use crate::files::Files;
 use crate::inferior::Inferior;
@@ -25,6 +27,8 @@ pub struct Server {
     pub(crate) inferior: Option<Inferior>,
     /// What `run` starts.
     pub(crate) launch: Launch,
+    /// A file, which `run` opens again at its start.
+    saved: Option<Target>,
     pub(crate) dialect: Dialect,
     pub(crate) files: Files,
     pub(crate) passed_signals: Vec<Signal>,
@@ -54,6 +58,7 @@ impl Server {
             settings,
             inferior: target.map(|target| Inferior::open(target, settings.host_only)).transpose()?,
             launch,
+            saved: target.filter(|target| matches!(target, Target::File(_) | Target::Bytes(_))).cloned(),
             dialect: Dialect::default(),
             files: Files::default(),
             passed_signals: Vec::new(),
@@ -84,12 +89,27 @@ impl Server {
         self.gpu_was_unusable
     }
 
+    pub(crate) fn has_recording(&self) -> bool {
+        self.inferior.as_ref().is_some_and(|inferior| inferior.session.recording().is_some())
+    }
+
+    /// What the user should know before the first prompt.
+    pub fn warning(&self) -> Option<String> {
+        let recording = self.inferior.as_ref()?.session.recording()?;
+        recording.ending().is_none().then(|| {
+            format!("the recording is cut short or damaged. Its first {} steps are intact, and only those are played", recording.steps())
+        })
+    }
+
     pub(crate) fn pid(&self) -> i32 {
         self.inferior.as_ref().map_or(0, |inferior| inferior.pid().0)
     }
 
     pub(crate) fn launch(&mut self, program: Option<OsString>, args: Vec<OsString>) -> Option<()> {
         let program = program.filter(|program| !program.is_empty());
+        if let Some(saved) = self.saved.clone().filter(|_| program.is_none()) {
+            return self.replace_inferior(&saved);
+        }
         if program.is_some() || !args.is_empty() || self.settings.gdb_has_arguments {
             self.launch.args = args;
         }
@@ -115,12 +135,12 @@ impl Server {
     }
 
     /// Runs a `cuda ...` or `info cuda ...` command. Returns its text, and the thread that gdb is to select.
-    pub(crate) fn command(&mut self, line: &str) -> std::result::Result<(String, Option<Thread>), String> {
+    pub(crate) fn command(&mut self, line: &str) -> std::result::Result<(Outcome, Option<Thread>), String> {
         let inferior = self.inferior.as_mut().ok_or("The program is not being run.")?;
         inferior.show_stop();
         if let Some(number) = line.strip_prefix("select ").and_then(|number| number.parse().ok()) {
             inferior.select(Thread::from_number(number));
-            return Ok((String::new(), None));
+            return Ok((Outcome::default(), None));
         }
         let outcome = commands::run(&mut inferior.session, inferior.execution.focus, line)
             .map_err(|error| error.to_string())?;
@@ -129,6 +149,6 @@ impl Server {
             inferior.lanes.mark_seen();
             inferior.select(thread);
         }
-        Ok((outcome.text, thread))
+        Ok((outcome, thread))
     }
 }

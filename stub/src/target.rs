@@ -8,11 +8,15 @@ use std::os::unix::ffi::OsStrExt;
 use gdbstub::common::{Pid, Signal, Tid};
 use gdbstub::target::ext::base::BaseOps;
 use gdbstub::target::ext::base::multithread::*;
+use gdbstub::target::ext::base::reverse_exec::*;
 use gdbstub::target::ext::breakpoints::*;
 use gdbstub::target::ext::extended_mode::*;
 use gdbstub::target::ext::{auxv, exec_file, host_io, monitor_cmd, thread_extra_info};
 use gdbstub::target::{Target, TargetError, TargetResult};
 use warpscope_debugger::backend::host::{self, Action, HostAddress, Motion, Watchpoint};
+use warpscope_debugger::backend::warps::Direction;
+
+use warpscope_debugger::commands;
 
 use crate::execution::Request;
 use crate::inferior::Inferior;
@@ -189,6 +193,28 @@ impl MultiThreadResume for Server {
         support_range_step: MultiThreadRangeSteppingOps<'_, Self>,
         support_scheduler_locking: MultiThreadSchedulerLockingOps<'_, Self>,
     }
+
+    fn support_reverse_step(&mut self) -> Option<ReverseStepOps<'_, Tid, Self>> {
+        self.has_recording().then_some(self)
+    }
+
+    fn support_reverse_cont(&mut self) -> Option<ReverseContOps<'_, Tid, Self>> {
+        self.has_recording().then_some(self)
+    }
+}
+
+impl ReverseStep<Tid> for Server {
+    fn reverse_step(&mut self, tid: Tid) -> Result<(), Infallible> {
+        self.request = Request { actions: Vec::new(), is_locked: true, direction: Direction::Backwards };
+        self.add_action(tid, Motion::Step, None)
+    }
+}
+
+impl ReverseCont<Tid> for Server {
+    fn reverse_cont(&mut self) -> Result<(), Infallible> {
+        self.request = Request { direction: Direction::Backwards, ..Request::default() };
+        Ok(())
+    }
 }
 
 impl MultiThreadSingleStep for Server {
@@ -274,11 +300,18 @@ impl monitor_cmd::MonitorCmd for Server {
         command: &[u8],
         mut output: monitor_cmd::ConsoleOutput<'_>,
     ) -> Result<(), Infallible> {
-        let text = match self.command(&String::from_utf8_lossy(command)) {
-            Ok((text, Some(thread))) => {
-                format!("{text}To select it, find thread {} in `info threads`.\n", thread.number())
+        let mut answer = self.command(&String::from_utf8_lossy(command));
+        while answer.as_ref().is_ok_and(|(outcome, _)| outcome.is_unfinished) {
+            answer = self.command(commands::GO_ON);
+        }
+        let text = match answer {
+            Ok((outcome, Some(thread))) => {
+                format!("{}To select it, find thread {} in `info threads`.\n", outcome.text, thread.number())
             }
-            Ok((text, None)) => text,
+            Ok((outcome, _)) if outcome.has_moved => {
+                outcome.text + "Now type `maint flush register-cache`.\n"
+            }
+            Ok((outcome, _)) => outcome.text,
             Err(problem) => format!("{problem}\n"),
         };
         for line in text.split_inclusive('\n') {

@@ -4,7 +4,6 @@ mod rows;
 mod sections;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
@@ -15,8 +14,8 @@ use self::rows::{BacktraceRow, BlockRow, ContextRow, DeviceRow, GridRow, LaneRow
 use self::sections::{Kind, Row, Section, Sections};
 use crate::error::{Error, FileProblem, Result};
 use crate::exception::Exception;
+use crate::file::unpack;
 use crate::gpu::{Gpu, Image, Memory, RegisterFile, Warps};
-use crate::host::map_file;
 use crate::model::*;
 
 /// A GPU as it was when the driver wrote a core dump.
@@ -185,28 +184,6 @@ fn read_warp(
     }
     warp.active = LaneMask(row.active & warp.valid.0);
     warp
-}
-
-fn unpack(path: &Path) -> std::result::Result<Bytes, FileProblem> {
-    if path.is_dir() {
-        return Err(std::io::Error::from(std::io::ErrorKind::IsADirectory).into());
-    }
-    if path.metadata()?.len() == 0 {
-        return Err(FileProblem::Empty);
-    }
-    let file = map_file(path)?;
-    match file[..] {
-        [0x1f, 0x8b, ..] => {
-            // A dump can be larger than the memory of the machine that reads it.
-            let mut plain = tempfile::NamedTempFile::new()?;
-            std::io::copy(&mut flate2::read::MultiGzDecoder::new(File::open(path)?), &mut plain)
-                .map_err(|error| FileProblem::Io(format!("cannot unpack it: {error}")))?;
-            Ok(map_file(plain.path())?)
-        }
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Err(FileProblem::Compressed("xz".into())),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Err(FileProblem::Compressed("zstd".into())),
-        _ => Ok(file),
-    }
 }
 
 impl Gpu for Dump {

@@ -75,5 +75,6 @@ pub(super) fn run(session: &Session, current: Option<&Lane>, text: &str) -> Resu
     Ok(Outcome {
         text: format!("[Switching to {}{note}]\n", describe(&lane, &mut all())),
         new_focus: Some(lane.thread()),
+        ..Outcome::default()
     })
 }

@@ -2,6 +2,7 @@
 
 mod coordinates;
 mod focus;
+mod record;
 
 use crate::lane::GpuThread;
 use crate::session::Session;
@@ -16,18 +17,31 @@ pub enum CommandError {
     NoFocus,
     #[error("No lane on the GPU is at `{0}`: it has exited, has not started, or does not exist.")]
     NotResident(String),
+    #[error("Usage: {0}")]
+    Usage(&'static str),
+    #[error("Cannot record: {0}.")]
+    Record(#[from] crate::record::RecordError),
     #[error("{0}")]
     Machine(#[from] crate::Error),
 }
 
+/// Commands that are sent for one that [`Outcome::is_unfinished`].
+pub const GO_ON: &str = "go-on";
+pub const INTERRUPT: &str = "interrupt";
+
+#[derive(Default)]
 pub struct Outcome {
     pub text: String,
     pub new_focus: Option<GpuThread>,
+    /// Whether warps have run, so that what the client knows of them is stale.
+    pub has_moved: bool,
+    /// The text is then a line of progress.
+    pub is_unfinished: bool,
 }
 
 impl Outcome {
     fn text(text: String) -> Self {
-        Self { text, new_focus: None }
+        Self { text, ..Self::default() }
     }
 }
 
@@ -37,6 +51,9 @@ pub fn run(session: &mut Session, focus: Option<GpuThread>, line: &str) -> Resul
         ["info", "cuda", "fault"] => Ok(Outcome::text(
             session.fault()?.map_or("No GPU fault.\n".into(), |fault| format!("{fault}.\n")),
         )),
+        ["cuda", "record", ref rest @ ..] => record::start(session, focus, rest),
+        [GO_ON] => record::go_on(session),
+        [INTERRUPT] => record::interrupt(session),
         ["cuda", ..] => focus::run(session, lane.as_ref(), &line.trim_start()["cuda".len()..]),
         _ => Err(CommandError::Unknown(crate::printable(line.trim()))),
     }

@@ -16,7 +16,7 @@ pub(super) fn translate(source: Source, info: &DebugInfo, root: DieId) -> Unit {
     let name = Path::new(info[root].text(gimli::DW_AT_name).unwrap_or("unnamed.cu"));
     let files = source.cubin.lines().map_or(&[][..], |lines| lines.files());
     let main_file = files.iter().find(|file| file.file_name() == name.file_name()).map_or(name, |file| file);
-    let mut writer = UnitWriter::new(main_file);
+    let mut writer = UnitWriter::new(source.files.path(main_file));
 
     // Entries refer forwards too, so all are made before any is filled in.
     let mut ids = HashMap::from([(root, writer.unit.root())]);
@@ -90,9 +90,11 @@ impl Copier<'_> {
             Value::Bytes(bytes) => AttributeValue::Block(bytes.clone()),
             Value::Flag(flag) => AttributeValue::Flag(*flag),
             Value::Entry(target) => AttributeValue::UnitRef(*self.ids.get(target)?),
-            Value::File(file) => {
-                AttributeValue::FileIndex(Some(self.writer.file(self.source.cubin.lines().ok()?, *file)))
-            }
+            Value::File(file) => AttributeValue::FileIndex(Some(self.writer.file(
+                self.source,
+                self.source.cubin.lines().ok()?,
+                *file,
+            ))),
         })
     }
 

@@ -21,6 +21,7 @@ pub use self::carriers::{Vdso, stand_in_executable};
 use self::elf::{Contents, ElfFile};
 pub use self::runtime::runtime;
 use crate::layout::{self, FRAME_SIZE};
+use crate::sources::Sources;
 
 const ENCODING: gimli::Encoding =
     gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
@@ -30,6 +31,7 @@ const ENCODING: gimli::Encoding =
 struct Source<'a> {
     id: CubinId,
     cubin: &'a Cubin,
+    files: &'a Sources,
 }
 
 impl Source<'_> {
@@ -43,8 +45,8 @@ impl Source<'_> {
 }
 
 /// A cubin whose debug information is damaged still gets its function names.
-pub fn of_cubin(id: CubinId, cubin: &Cubin) -> Vec<u8> {
-    let source = Source { id, cubin };
+pub fn of_cubin(id: CubinId, cubin: &Cubin, files: &Sources) -> Vec<u8> {
+    let source = Source { id, cubin, files };
     let mut dwarf = Dwarf::new();
     let info = cubin.debug_info().inspect_err(|error| tracing::warn!("{error}")).ok();
     if let Some(info) = info {

@@ -14,7 +14,9 @@ use super::{Source, symbol_name};
 
 pub(super) fn describe(source: Source, functions: &[&Function]) -> Unit {
     let own_file = |function: &&Function| Some(source.cubin.source_frames(function.range.start).last()?.file);
-    let writer = UnitWriter::new(functions.iter().find_map(own_file).unwrap_or(Path::new("<GPU code>")));
+    let writer = UnitWriter::new(
+        functions.iter().find_map(own_file).map_or(Path::new("<GPU code>"), |file| source.files.path(file)),
+    );
     let mut describer = Describer { source, writer, raw_types: HashMap::new(), inlined: HashMap::new() };
     for function in functions {
         let entry = describer.subprogram(&function.name);
@@ -105,7 +107,10 @@ impl<'a> Describer<'a> {
             let call = lines.call(id);
             let attributes = [
                 (gimli::DW_AT_abstract_origin, AttributeValue::UnitRef(self.declaration(&call.function))),
-                (gimli::DW_AT_call_file, AttributeValue::FileIndex(Some(self.writer.file(lines, call.file)))),
+                (
+                    gimli::DW_AT_call_file,
+                    AttributeValue::FileIndex(Some(self.writer.file(self.source, lines, call.file))),
+                ),
                 (gimli::DW_AT_call_line, AttributeValue::Udata(call.line.into())),
             ];
             let parent = call.caller.and_then(|caller| entries.get(&caller).copied()).unwrap_or(entry);

@@ -119,9 +119,9 @@ impl UnitWriter {
         }
     }
 
-    pub fn file(&mut self, lines: &LineTable, file: FileId) -> write::FileId {
+    pub fn file(&mut self, source: Source, lines: &LineTable, file: FileId) -> write::FileId {
         *self.files.entry(file).or_insert_with(|| {
-            let (path, program) = (&lines.files()[file.0], &mut self.unit.line_program);
+            let (path, program) = (source.files.path(&lines.files()[file.0]), &mut self.unit.line_program);
             let directory = match path.parent().filter(|&folder| folder != self.folder) {
                 Some(folder) => program.add_directory(LineString::String(path_text(folder))),
                 None => program.default_directory(),
@@ -166,7 +166,7 @@ impl UnitWriter {
         }
         self.unit.line_program.begin_sequence(Some(Address::Constant(source.address(start))));
         for row in rows {
-            let file = self.file(lines, row.file);
+            let file = self.file(source, lines, row.file);
             let state = self.unit.line_program.row();
             (state.address_offset, state.file, state.line) = (row.address - start, file, row.line.into());
             state.prologue_end = row.address == body;

@@ -1,0 +1,95 @@
+//! The bytes of a `.warps` file, as `docs/warps-format.md` describes them.
+//!
+//! Released files must open for ever. The types here, and those of the model that they hold, are the format:
+//! a new kind of chunk goes at the end of [`Chunk`], and any other change needs a new [`VERSION`].
+
+use std::io::{self, Read, Write};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::error::FileProblem;
+use crate::gpu::{Memory, Register};
+use crate::model::*;
+
+/// The line end and the control character show a file that was copied as text.
+pub(crate) const MAGIC: &[u8] = b"WARPS\r\n\x1a";
+pub(super) const VERSION: u32 = 1;
+/// The largest chunk is a cubin, and the largest cubins have some tens of megabytes.
+const MAX_CHUNK_SIZE: u64 = 512 << 20;
+/// Memory is kept in aligned lines of this size.
+pub const LINE_SIZE: u64 = 64;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Chunk {
+    Device(Device),
+    Grid(Grid),
+    Module { module: Module, relocated_image: Bytes, loaded_sections: Vec<(usize, Pc)> },
+    Source { path: String, text: Bytes },
+    Moments(Vec<Moment>),
+    End { reason: String, sm_faults: Vec<SmFault> },
+}
+
+/// The state after one operation of the driver, as its difference from the state before.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Moment {
+    /// The warp that was told to move. `None` in the first moment.
+    pub mover: Option<WarpId>,
+    /// Whether anything ran whose writes were not followed.
+    pub others_ran: bool,
+    pub stores: Vec<Store>,
+    pub changes: Vec<Change>,
+    /// Memory that was first looked at now. It has had this value since others last ran.
+    pub discovered: Vec<Change>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Store {
+    pub lane: LaneId,
+    pub memory: Memory,
+    pub address: u64,
+    pub size: u8,
+}
+
+/// A new value for one part of the state. `None` takes the part away.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    Warp(WarpId, Option<Box<Warp>>),
+    /// For all lanes.
+    Register(WarpId, Register, Option<Box<[u32; WARP_SIZE as usize]>>),
+    ReturnAddresses(LaneId, Option<Vec<Pc>>),
+    /// It is shorter than [`LINE_SIZE`] where the memory ends.
+    Line(Memory, u64, Option<Bytes>),
+}
+
+pub(super) fn write_header(mut output: impl Write) -> io::Result<()> {
+    output.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())
+}
+
+pub(super) fn write_chunk(mut output: impl Write, chunk: &Chunk) -> io::Result<()> {
+    let mut encoder = zstd::Encoder::new(Vec::new(), 9)?;
+    encoder.include_checksum(true)?;
+    encoder.write_all(&postcard::to_stdvec(chunk).map_err(io::Error::other)?)?;
+    let packed = encoder.finish()?;
+    output.write_all(&[&(packed.len() as u32).to_le_bytes()[..], &packed].concat())
+}
+
+/// The chunks up to the first one that is cut short or damaged.
+pub(super) fn read(file: &[u8]) -> Result<impl Iterator<Item = Chunk>, FileProblem> {
+    let header = file.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
+    let (version, mut rest) =
+        header.ok_or_else(|| FileProblem::Damaged("its header is cut short or altered".into()))?;
+    match u32::from_le_bytes(*version) {
+        VERSION => {}
+        0 => return Err(FileProblem::Damaged("it claims format version 0".into())),
+        found => return Err(FileProblem::NewerFormat { found, known: VERSION }),
+    }
+    Ok(std::iter::from_fn(move || {
+        let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
+        let decoder = zstd::Decoder::new(rest.split_off(..length as usize)?).ok()?;
+        let mut plain = Vec::new();
+        (decoder.take(MAX_CHUNK_SIZE).read_to_end(&mut plain).ok()? < MAX_CHUNK_SIZE as usize)
+            .then_some(())?;
+        postcard::from_bytes(&plain).ok()
+    }))
+}

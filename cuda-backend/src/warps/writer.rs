@@ -1,0 +1,49 @@
+//! Writes a `.warps` file under a temporary name, so that an existing one is replaced whole or not at all.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::format::{self, Chunk};
+use crate::error::{Error, FileProblem, Result};
+
+pub struct Writer {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+fn failure(path: &Path, error: std::io::Error) -> Error {
+    Error::File {
+        path: path.to_owned(),
+        problem: FileProblem::Io(format!("cannot write it: {}", error.kind())),
+    }
+}
+
+impl Writer {
+    pub fn create(path: &Path) -> Result<Self> {
+        let create = || {
+            if path.exists() && !path.is_file() {
+                return Err(std::io::ErrorKind::InvalidFilename.into());
+            }
+            let folder =
+                path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            // The umask applies, as for any new file.
+            let mut builder = tempfile::Builder::new();
+            let file =
+                builder.prefix(".warps-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+            format::write_header(&file).map(|()| file)
+        };
+        Ok(Self { file: create().map_err(|error| failure(path, error))?, path: path.to_owned() })
+    }
+
+    pub fn add(&mut self, chunk: &Chunk) -> Result<()> {
+        format::write_chunk(&self.file, chunk).map_err(|error| failure(&self.path, error))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let renamed = self.file.as_file().sync_all().and_then(|()| Ok(self.file.persist(&self.path)?));
+        renamed.map(drop).map_err(|error| failure(&self.path, error))
+    }
+}

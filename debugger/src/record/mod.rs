@@ -1,0 +1,274 @@
+//! Follows some warps of a live program, one operation of the driver at a time, into a `.warps` file.
+//!
+//! Each warp runs by itself up to its next barrier, and then the next one does. The barrier is crossed once
+//! all wait there, and that is the only time when other warps run.
+
+mod archive;
+mod sampler;
+mod start;
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use warpscope_backend::warps::Writer;
+use warpscope_backend::{Dim3, GridId, Warp, WarpId, Warps};
+use warpscope_cubin::sass::{AccessKind, Accesses, Space};
+
+use self::archive::Archive;
+use self::sampler::Sampler;
+pub use self::start::{Approach, Nearing};
+use crate::Error;
+use crate::code::CodeAddress;
+use crate::run::Step;
+use crate::session::{Session, block_of, launch_order};
+use crate::spot::Spot;
+
+/// How long one warp runs before the next gets a turn, in case it is spinning on that one's result.
+const TURN: usize = 256;
+pub const DEFAULT_LIMIT: usize = 5000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Granularity {
+    Instruction,
+    /// The start of each line, and the instructions that touch memory, call or return.
+    #[default]
+    Line,
+}
+
+/// Warps of one block.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Choice {
+    /// By their position in the block: warp 1 has threads 32 to 63.
+    Warps(BTreeSet<u32>),
+    WholeBlock,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub path: PathBuf,
+    pub choice: Choice,
+    pub to: Option<Spot>,
+    pub granularity: Granularity,
+    pub limit: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error("only a live program can be recorded")]
+    NotLive,
+    #[error("there is no GPU code at {0}. Check the name, and build with -G or -lineinfo")]
+    NoSuchPlace(Spot),
+    #[error("the program ended before the chosen warps reached {0}")]
+    NeverReached(Spot),
+    #[error("none of the chosen warps of block {0} is on the GPU")]
+    NotResident(Dim3),
+    #[error("the program stopped before the recording could start: {0}")]
+    Stopped(String),
+    #[error(transparent)]
+    Machine(#[from] Error),
+}
+
+impl Choice {
+    pub fn includes(&self, warp: &Warp) -> bool {
+        match self {
+            Self::Warps(positions) => positions.contains(&(warp.first_thread / warpscope_backend::WARP_SIZE)),
+            Self::WholeBlock => true,
+        }
+    }
+}
+
+pub struct Recorder {
+    options: Options,
+    block: (GridId, Dim3),
+    /// In the order of their threads.
+    warps: Vec<WarpId>,
+    goal: HashSet<CodeAddress>,
+    arrived: HashSet<WarpId>,
+    /// The warp whose turn it is, and how many steps it has had.
+    turn: (usize, usize),
+    steps: usize,
+    started: Instant,
+    sampler: Sampler,
+    archive: Archive,
+}
+
+fn chosen<'a>(warps: &'a Warps, block: (GridId, Dim3), choice: &Choice) -> Vec<&'a Warp> {
+    let mut chosen: Vec<_> =
+        warps.values().filter(|warp| (warp.grid, warp.block) == block && choice.includes(warp)).collect();
+    chosen.sort_by_key(|warp| launch_order(warp));
+    chosen
+}
+
+impl Recorder {
+    /// Takes the first moment, where the warps stand now. `writer` is for `options.path`.
+    pub fn start(
+        session: &mut Session,
+        writer: Writer,
+        block: (GridId, Dim3),
+        options: Options,
+    ) -> Result<Self, RecordError> {
+        session.live().ok_or(RecordError::NotLive)?;
+        let goal: HashSet<_> = options.to.iter().flat_map(|spot| session.loaded_addresses_of(spot)).collect();
+        if let Some(spot) = options.to.clone().filter(|_| goal.is_empty()) {
+            return Err(RecordError::NoSuchPlace(spot));
+        }
+        // A breakpoint would cut a barrier's crossing short.
+        session.set_breakpoints(Default::default());
+        session.arm_breakpoints();
+        let table = session.gpu().warps()?;
+        let warps = chosen(&table, block, &options.choice);
+        if warps.is_empty() {
+            return Err(RecordError::NotResident(block.1));
+        }
+        let mut recorder = Self {
+            block,
+            warps: warps.iter().map(|warp| warp.id).collect(),
+            options,
+            goal,
+            arrived: HashSet::new(),
+            turn: (0, 0),
+            steps: 0,
+            started: Instant::now(),
+            sampler: Sampler::default(),
+            archive: Archive::new(writer),
+        };
+        for warp in warps {
+            recorder.sampler.sample_surroundings(&session.lane_of(warp, warp.leader())?);
+        }
+        recorder.sample(session, &recorder.warps.clone(), false)?;
+        Ok(recorder)
+    }
+
+    /// For people: how far it is, and how long it can still take.
+    pub fn progress(&self) -> String {
+        let left = self
+            .started
+            .elapsed()
+            .mul_f64((self.options.limit - self.steps) as f64 / self.steps.max(1) as f64);
+        format!(
+            "{} of at most {} steps, at most {:?} left",
+            self.steps,
+            self.options.limit,
+            Duration::from_secs(left.as_secs())
+        )
+    }
+
+    /// A hardware slot passes to another block once its warp has exited.
+    fn resident<'a>(&self, table: &'a Warps, id: WarpId) -> Option<&'a Warp> {
+        table.get(&id).filter(|warp| (warp.grid, warp.block) == self.block)
+    }
+
+    /// Takes one step. Returns why the recording is over, if it is.
+    pub fn advance(&mut self, session: &mut Session) -> Result<Option<String>, RecordError> {
+        let live = session.live().cloned().ok_or(RecordError::NotLive)?;
+        if let Some(fault) = session.fault()? {
+            return Ok(Some(format!("a {fault}")));
+        }
+        let before = session.gpu().warps()?;
+        let in_turn = self.warps.iter().cycle().skip(self.turn.0 + self.turn.1 / TURN).take(self.warps.len());
+        let going: Vec<&Warp> = in_turn
+            .filter(|id| !self.arrived.contains(id))
+            .filter_map(|&id| self.resident(&before, id))
+            .collect();
+        let is_held_up = |warp: &&Warp| {
+            session
+                .lane_of(warp, warp.leader())
+                .is_ok_and(|lane| lane.barrier().is_some() || lane.is_at_barrier())
+        };
+        let can_move =
+            |warp: &&Warp| session.lane_of(warp, warp.leader()).is_ok_and(|lane| !lane.needs_company(&live));
+        let Some(warp) =
+            going.iter().copied().find(|warp| !is_held_up(warp)).or(going.iter().copied().find(can_move))
+        else {
+            return Ok(Some(match &self.options.to {
+                _ if !going.is_empty() => "a barrier at which the warps wait for others".into(),
+                Some(spot) if !self.arrived.is_empty() => spot.to_string(),
+                _ => "the end of the kernel".into(),
+            }));
+        };
+        if self.steps >= self.options.limit {
+            return Ok(Some("the limit of steps".into()));
+        }
+        let place = self.warps.iter().position(|&id| id == warp.id).unwrap_or(0);
+        self.turn = (place, if place == self.turn.0 { self.turn.1 % TURN + 1 } else { 1 });
+
+        self.sampler.before_move(&session.lane_of(warp, warp.leader())?)?;
+        let cubin = session.resolve(warp, warp.pc()).and_then(|(_, at)| session.cubin(at.cubin));
+        let is_stop = |at: CodeAddress| {
+            self.goal.contains(&at) || cubin.as_ref().is_none_or(|cubin| is_worth_a_moment(cubin, at))
+        };
+        let step = (self.options.granularity == Granularity::Instruction).then_some(Step::Instruction);
+        let is_crossing = is_held_up(&warp);
+        session.move_warp(&live, warp, warp.leader(), step.as_ref(), &is_stop)?;
+        self.steps += 1;
+
+        // What the others do on their way through a barrier is not followed, whether they are recorded or not.
+        let after = session.gpu().warps()?;
+        let has_moved = |other: &Warp| {
+            before.get(&other.id).is_none_or(|old| (old.pcs, old.block) != (other.pcs, other.block))
+        };
+        let others_ran = is_crossing && block_of(&before, warp).count() > 1
+            || after.values().any(|other| other.id != warp.id && has_moved(other));
+        let changed = self
+            .warps
+            .iter()
+            .copied()
+            .filter(|&id| id == warp.id || self.resident(&after, id).is_none_or(has_moved));
+        let changed: Vec<WarpId> = changed.filter(|&id| self.sampler.recorded(id).is_some()).collect();
+        session.stepped.extend(&changed);
+        self.sample(session, &changed, others_ran)?;
+        for moved in changed.into_iter().filter_map(|id| after.get(&id)) {
+            if session.resolve(moved, moved.pc()).is_some_and(|(_, at)| self.goal.contains(&at)) {
+                self.arrived.insert(moved.id);
+            }
+        }
+        Ok(None)
+    }
+
+    fn sample(&mut self, session: &Session, changed: &[WarpId], others_ran: bool) -> crate::Result<()> {
+        let table = session.gpu().warps()?;
+        for &id in changed {
+            let warp = self.resident(&table, id);
+            self.sampler.sample_warp(session, id, warp)?;
+            warp.map(|warp| self.archive.add_context(session, warp)).transpose()?;
+        }
+        for &id in &self.warps {
+            if self.resident(&table, id).is_some() {
+                self.sampler.sample_shared(session, id);
+            }
+        }
+        self.archive.add_moment(self.sampler.finish_moment(session, others_ran))
+    }
+
+    /// Puts the file in place. Returns a sentence on what it holds.
+    pub fn finish(self, session: &Session, reason: String) -> crate::Result<String> {
+        let summary = format!(
+            "Recorded {} steps of {} warp{} of block {} in {}, up to {reason}.",
+            self.steps,
+            self.warps.len(),
+            if self.warps.len() == 1 { "" } else { "s" },
+            self.block.1,
+            self.options.path.display(),
+        );
+        self.archive.finish(session, reason).map(|()| summary)
+    }
+}
+
+/// An access is decoded from the registers just before it. Loads from shared and local memory need no
+/// decoding, since all of both is kept, and a local store has only one possible author.
+fn is_worth_a_moment(cubin: &warpscope_cubin::Cubin, at: CodeAddress) -> bool {
+    let starts_line = cubin
+        .lines()
+        .ok()
+        .and_then(|lines| lines.row_at(at.offset))
+        .is_some_and(|row| row.address == at.offset);
+    starts_line
+        || cubin.instruction(at.offset).is_none_or(|instruction| match instruction.accesses() {
+            Accesses::None => false,
+            Accesses::One(access) => {
+                !matches!((access.space, access.kind), (Space::Local, _) | (Space::Shared, AccessKind::Load))
+            }
+            Accesses::Copy { .. } | Accesses::Unknown => true,
+        })
+}

@@ -1,0 +1,221 @@
+//! Reads the state of recorded warps from the GPU, and keeps what has changed.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+
+use bytes::Bytes;
+use warpscope_backend::warps::{Change, LINE_SIZE, Moment, State, Store};
+use warpscope_backend::{Memory, Register, RegisterFile, WARP_SIZE, Warp, WarpId};
+use warpscope_cubin::sass::{AccessKind, Accesses};
+use warpscope_cubin::{DieId, Storage};
+
+use crate::Result;
+use crate::access::accesses_of;
+use crate::frame::{STACK_POINTER, general};
+use crate::lane::Lane;
+use crate::session::Session;
+
+/// More than any GPU gives a block.
+const MAX_SHARED: u64 = 1 << 18;
+/// Of a `__device__` array, this much is kept from the start. The rest is kept once it is touched.
+const MAX_VARIABLE: u64 = 1 << 16;
+const MAX_STACK: u64 = 1 << 19;
+const PREDICATES: u8 = 7;
+const UNIFORM_REGISTERS: u8 = 63;
+
+#[derive(Default)]
+pub(super) struct Sampler {
+    state: State,
+    /// The moment that is being put together.
+    moment: Moment,
+    /// The lines of global memory that are followed.
+    followed: BTreeSet<u64>,
+    shared_sizes: HashMap<WarpId, u64>,
+}
+
+fn lines_of(range: Range<u64>) -> impl Iterator<Item = u64> {
+    (range.start - range.start % LINE_SIZE..range.end).step_by(LINE_SIZE as usize)
+}
+
+/// As much of `range` as can be read, in lines.
+fn read_lines(session: &Session, memory: Memory, range: Range<u64>) -> Vec<(u64, Bytes)> {
+    let (start, end) = (range.start - range.start % LINE_SIZE, range.end.next_multiple_of(LINE_SIZE));
+    let mut bytes = Vec::new();
+    while let at = start + bytes.len() as u64
+        && at < end
+    {
+        let read = session.gpu().read(memory, at, (end - at) as usize);
+        // Pinned memory is the host's to read.
+        let read = read.or_else(|error| {
+            if memory == Memory::Global { session.read(at, (end - at) as usize) } else { Err(error) }
+        });
+        let Ok(part) = read else { break };
+        bytes.extend(part);
+    }
+    lines_of(start..end).zip(bytes.chunks(LINE_SIZE as usize).map(Bytes::copy_from_slice)).collect()
+}
+
+/// Joins neighbouring lines, since a read costs the same whatever its size.
+fn runs(lines: impl IntoIterator<Item = u64>) -> Vec<Range<u64>> {
+    let mut runs: Vec<Range<u64>> = Vec::new();
+    for line in lines {
+        match runs.last_mut() {
+            Some(run) if run.end == line => run.end += LINE_SIZE,
+            _ => runs.extend(line.checked_add(2 * LINE_SIZE).map(|_| line..line + LINE_SIZE)),
+        }
+    }
+    runs
+}
+
+impl Sampler {
+    pub fn recorded(&self, warp: WarpId) -> Option<&Warp> {
+        self.state.warp(warp)
+    }
+
+    fn note(&mut self, change: Change) {
+        self.moment.changes.extend(self.state.update(change));
+    }
+
+    fn note_memory(&mut self, session: &Session, memory: Memory, range: Range<u64>) {
+        for (address, bytes) in read_lines(session, memory, range) {
+            self.note(Change::Line(memory, address, Some(bytes)));
+        }
+    }
+
+    /// Starts to follow these lines of global memory.
+    fn discover(&mut self, session: &Session, lines: BTreeSet<u64>) {
+        let new: Vec<u64> = lines.into_iter().filter(|&line| self.followed.insert(line)).collect();
+        for (address, bytes) in runs(new).into_iter().flat_map(|run| read_lines(session, Memory::Global, run))
+        {
+            self.moment.discovered.extend(self.state.update(Change::Line(
+                Memory::Global,
+                address,
+                Some(bytes),
+            )));
+        }
+    }
+
+    /// What stays the same for a warp, or belongs to its module.
+    pub fn sample_surroundings(&mut self, lane: &Lane) {
+        let (session, warp) = (lane.session(), lane.warp.id);
+        let is_readable = |size: u64| session.gpu().read(Memory::Shared(warp), size * 4, 4).is_ok();
+        let words: Vec<u64> = (0..MAX_SHARED / 4).collect();
+        self.shared_sizes.insert(warp, words.partition_point(|&word| is_readable(word)) as u64 * 4);
+
+        let Some((entry, cubin)) =
+            lane.address_of(lane.grid.entry).and_then(|at| Some((at, session.cubin(at.cubin)?)))
+        else {
+            return;
+        };
+        if let Some(last) = cubin.function_at(entry.offset).and_then(|kernel| kernel.parameters.last()) {
+            self.note_memory(session, Memory::Parameters(warp), 0..u64::from(last.offset + last.size));
+        }
+        let Ok(info) = cubin.debug_info() else { return };
+        let variables = (0..).map(DieId).take_while(|&id| info.get(id).is_some());
+        let extents = variables
+            .filter(|&id| matches!(cubin.fixed_storage(id), Some(Storage::Global(_))))
+            .filter_map(|id| {
+                let start = session.fixed_address(entry.cubin, id, Some(lane)).ok()?;
+                Some(start..start + info.size_of(info.type_of(id)?)?.min(MAX_VARIABLE))
+            });
+        self.discover(session, extents.flat_map(lines_of).collect());
+    }
+
+    /// Looks at the instruction that the lane's warp is about to run.
+    pub fn before_move(&mut self, leader: &Lane) -> Result<()> {
+        let (session, warp) = (leader.session(), &leader.warp);
+        self.moment.mover = Some(warp.id);
+        let Some(instruction) = leader.instruction_at(warp.pc()) else { return Ok(()) };
+        self.moment.others_ran = instruction.accesses() == Accesses::Unknown;
+        let mut touched = BTreeSet::new();
+        for index in warp.active.iter() {
+            let lane = session.lane_of(warp, index)?.along_with(warp.active);
+            for (access, guard) in accesses_of(instruction) {
+                let Some((memory, address)) = lane.target_of(instruction, (access, guard)) else { continue };
+                if memory == Memory::Global {
+                    touched.extend(lines_of(address..address.saturating_add(access.size.into())));
+                }
+                if access.kind != AccessKind::Load {
+                    self.moment.stores.push(Store { lane: lane.id(), memory, address, size: access.size });
+                }
+            }
+        }
+        self.discover(session, touched);
+        Ok(())
+    }
+
+    /// `warp` is `None` once it has exited.
+    pub fn sample_warp(&mut self, session: &Session, id: WarpId, warp: Option<&Warp>) -> Result<()> {
+        // Playback shows a warp behind a barrier as waiting there, unless it is marked like this.
+        let marked = warp
+            .map(|warp| Warp { is_broken: warp.is_broken || session.stepped.contains(&id), ..warp.clone() });
+        self.note(Change::Warp(id, marked.map(Box::new)));
+        let Some(warp) = warp else { return Ok(()) };
+        self.sample_registers(&session.lane_of(warp, warp.leader())?)?;
+        for index in warp.valid.iter() {
+            let lane = session.lane_of(warp, index)?.along_with(warp.valid);
+            let frames = lane.frames()?;
+            self.note(Change::ReturnAddresses(lane.id(), Some(lane.return_addresses()?.to_vec())));
+            let bottom = u64::from(lane.register(general(STACK_POINTER))?);
+            if let Some(top) = frames.last().and_then(|kernel| kernel.frame_address().ok()).map(u64::from)
+                && (1..MAX_STACK).contains(&top.wrapping_sub(bottom))
+            {
+                self.note_memory(session, Memory::Local(lane.id()), bottom..top);
+            }
+        }
+        Ok(())
+    }
+
+    fn sample_registers(&mut self, lane: &Lane) -> Result<()> {
+        let (session, warp) = (lane.session(), &lane.warp);
+        let kernel = lane
+            .address_of(lane.grid.entry)
+            .and_then(|at| session.cubin(at.cubin)?.function_at(at.offset)?.registers);
+        let files = [
+            (RegisterFile::General, kernel.unwrap_or(255).clamp(2, 255) as u8),
+            (RegisterFile::Predicate, PREDICATES),
+            (RegisterFile::Uniform, UNIFORM_REGISTERS),
+            (RegisterFile::UniformPredicate, PREDICATES),
+        ];
+        for (file, count) in files {
+            let is_uniform = matches!(file, RegisterFile::Uniform | RegisterFile::UniformPredicate);
+            let lanes = if is_uniform { warpscope_backend::LaneMask::only(lane.index) } else { warp.valid };
+            let values = match session.gpu().registers(warp.id, lanes, file, 0..count) {
+                // Older GPUs have no uniform registers.
+                Err(_) if is_uniform => continue,
+                values => values?,
+            };
+            for number in 0..count {
+                let mut column =
+                    [if is_uniform { values[usize::from(number)] } else { 0 }; WARP_SIZE as usize];
+                for (index, row) in lanes.iter().zip(values.chunks(count.into())) {
+                    column[index as usize] = row[usize::from(number)];
+                }
+                self.note(Change::Register(warp.id, Register { file, number }, Some(Box::new(column))));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn sample_shared(&mut self, session: &Session, warp: WarpId) {
+        self.note_memory(
+            session,
+            Memory::Shared(warp),
+            0..self.shared_sizes.get(&warp).copied().unwrap_or(0),
+        );
+    }
+
+    /// Reads the global memory that may have changed, and closes the moment.
+    pub fn finish_moment(&mut self, session: &Session, others_ran: bool) -> Moment {
+        self.moment.others_ran |= others_ran;
+        let stored = self.moment.stores.iter().filter(|store| store.memory == Memory::Global);
+        let stale: BTreeSet<u64> = match self.moment.others_ran {
+            true => self.followed.clone(),
+            false => stored
+                .flat_map(|store| lines_of(store.address..store.address.saturating_add(store.size.into())))
+                .collect(),
+        };
+        runs(stale).into_iter().for_each(|run| self.note_memory(session, Memory::Global, run));
+        std::mem::take(&mut self.moment)
+    }
+}
