@@ -4,6 +4,7 @@ mod breakpoints;
 mod code;
 pub mod commands;
 mod executable;
+pub mod expression;
 mod fault;
 mod frame;
 mod frontier;

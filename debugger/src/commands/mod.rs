@@ -2,6 +2,7 @@
 
 mod coordinates;
 mod focus;
+mod lanes;
 
 use crate::lane::GpuThread;
 use crate::session::Session;
@@ -18,6 +19,10 @@ pub enum CommandError {
     NotResident(String),
     #[error("{0}")]
     Machine(#[from] crate::Error),
+    #[error("{0}")]
+    Expression(#[from] crate::expression::ExpressionError),
+    #[error("Give an expression, as in `cuda lanes i`, `cuda lanes block i` or `cuda lanes all i`.")]
+    NoExpression,
 }
 
 pub struct Outcome {
@@ -37,6 +42,7 @@ pub fn run(session: &mut Session, focus: Option<GpuThread>, line: &str) -> Resul
         ["info", "cuda", "fault"] => Ok(Outcome::text(
             session.fault()?.map_or("No GPU fault.\n".into(), |fault| format!("{fault}.\n")),
         )),
+        ["cuda", "lanes", ..] => lanes::run(session, lane.as_ref(), line),
         ["cuda", ..] => focus::run(session, lane.as_ref(), &line.trim_start()["cuda".len()..]),
         _ => Err(CommandError::Unknown(crate::printable(line.trim()))),
     }

@@ -1,0 +1,269 @@
+//! C's grammar of expressions, without those that change anything.
+
+use std::cmp::Ordering::{Equal, Greater, Less};
+use std::rc::Rc;
+
+use warpscope_backend::{Register, RegisterFile, WARP_SIZE};
+
+use super::arithmetic::{Integer, Number};
+use super::lexer::{self, is_name, is_number, syntax_error};
+use super::syntax::{Binary, Comparison, Coordinate, Form, Node, Tree, Unary};
+use super::types::Type;
+use super::value::Value;
+use super::{ExpressionError, Result};
+
+pub(super) const MAX_DEPTH: usize = 100;
+
+#[derive(Clone, Copy)]
+enum Infix {
+    Binary(Binary),
+    Comparison(Comparison),
+    Chain { decided_by: bool },
+    Repeat,
+}
+
+/// An operator and how tightly it binds.
+fn infix(token: &str) -> Option<(Infix, u8)> {
+    Some(match token {
+        "||" => (Infix::Chain { decided_by: true }, 1),
+        "&&" => (Infix::Chain { decided_by: false }, 2),
+        "|" => (Infix::Binary(Binary::BitOr), 3),
+        "^" => (Infix::Binary(Binary::BitXor), 4),
+        "&" => (Infix::Binary(Binary::BitAnd), 5),
+        "==" => (Infix::Comparison(&[Some(Equal)]), 6),
+        "!=" => (Infix::Comparison(&[Some(Less), Some(Greater), None]), 6),
+        "<" => (Infix::Comparison(&[Some(Less)]), 7),
+        "<=" => (Infix::Comparison(&[Some(Less), Some(Equal)]), 7),
+        ">" => (Infix::Comparison(&[Some(Greater)]), 7),
+        ">=" => (Infix::Comparison(&[Some(Greater), Some(Equal)]), 7),
+        "<<" => (Infix::Binary(Binary::ShiftLeft), 8),
+        ">>" => (Infix::Binary(Binary::ShiftRight), 8),
+        "@" => (Infix::Repeat, 9),
+        "+" => (Infix::Binary(Binary::Add), 10),
+        "-" => (Infix::Binary(Binary::Subtract), 10),
+        "*" => (Infix::Binary(Binary::Multiply), 11),
+        "/" => (Infix::Binary(Binary::Divide), 11),
+        "%" => (Infix::Binary(Binary::Remainder), 11),
+        _ => return None,
+    })
+}
+
+fn prefix(token: &str) -> Option<Unary> {
+    Some(match token {
+        "+" => Unary::Plus,
+        "-" => Unary::Negate,
+        "!" => Unary::Not,
+        "~" => Unary::Complement,
+        "*" => Unary::Dereference,
+        "&" => Unary::AddressOf,
+        "sizeof" => Unary::SizeOf,
+        _ => return None,
+    })
+}
+
+fn function(name: &str) -> Result<Unary> {
+    Ok(match name.strip_prefix("std::").unwrap_or(name) {
+        "isnan" | "__hisnan" => Unary::IsNan,
+        "isinf" => Unary::IsInfinite,
+        "isfinite" => Unary::IsFinite,
+        "abs" | "fabs" | "fabsf" => Unary::Magnitude,
+        _ => return Err(syntax_error(name, "isnan, isinf, isfinite, abs or fabs, the only functions")),
+    })
+}
+
+fn built_in(name: &str) -> Option<Form> {
+    Some(match name {
+        "true" | "false" => Form::Constant(Value::from(name == "true")),
+        "nullptr" | "NULL" => Form::Constant(Value::from_bits(Type::Void.pointer(), 0)),
+        "INFINITY" => Form::Constant(Number::Float(f32::INFINITY).into()),
+        "warpSize" => Form::Constant(Number::Whole(WARP_SIZE.into(), Integer::INT).into()),
+        "threadIdx" => Form::Coordinate(Coordinate::Thread),
+        "blockIdx" => Form::Coordinate(Coordinate::Block),
+        "blockDim" => Form::Coordinate(Coordinate::BlockSize),
+        "gridDim" => Form::Coordinate(Coordinate::GridSize),
+        "clusterIdx" => Form::Coordinate(Coordinate::Cluster),
+        "clusterDim" => Form::Coordinate(Coordinate::ClusterSize),
+        _ => return None,
+    })
+}
+
+fn register(token: &str) -> Result<Register> {
+    let files = [
+        ("$R", RegisterFile::General, 255),
+        ("$P", RegisterFile::Predicate, 7),
+        ("$UR", RegisterFile::Uniform, 79),
+        ("$UP", RegisterFile::UniformPredicate, 7),
+    ];
+    let found = files.into_iter().find_map(|(prefix, file, count)| {
+        let number = token.strip_prefix(prefix)?.parse().ok()?;
+        (number < count).then_some(Register { file, number })
+    });
+    found.ok_or_else(|| syntax_error(token, "a register such as $R5, $P0, $UR4 or $UP0"))
+}
+
+fn node(form: Form) -> Result<Node> {
+    Some(Node::new(form)).filter(|node| node.depth <= MAX_DEPTH).ok_or(ExpressionError::TooDeep)
+}
+
+pub(super) fn parse(text: &str) -> Result<Tree> {
+    let tokens = lexer::tokens(text)?;
+    let mut parser = Parser { rest: &tokens, names: Vec::new(), nesting: 0 };
+    let root = parser.conditional()?;
+    match parser.peek() {
+        "" => Ok(Tree { root, names: parser.names }),
+        "=" => Err(syntax_error("=", "`==`, since nothing can be assigned here")),
+        other => Err(syntax_error(other, "an operator")),
+    }
+}
+
+struct Parser<'t> {
+    rest: &'t [&'t str],
+    names: Vec<String>,
+    nesting: usize,
+}
+
+impl<'t> Parser<'t> {
+    /// Empty at the end.
+    fn peek(&self) -> &'t str {
+        self.rest.first().copied().unwrap_or_default()
+    }
+
+    fn take(&mut self) -> &'t str {
+        self.rest.split_off_first().copied().unwrap_or_default()
+    }
+
+    fn accept(&mut self, token: &str) -> bool {
+        (self.peek() == token).then(|| self.take()).is_some()
+    }
+
+    fn expect(&mut self, quoted: &'static str) -> Result<()> {
+        if self.accept(quoted.trim_matches('`')) { Ok(()) } else { Err(syntax_error(self.peek(), quoted)) }
+    }
+
+    fn nested(&mut self, parse: impl FnOnce(&mut Self) -> Result<Node>) -> Result<Node> {
+        if self.nesting == MAX_DEPTH {
+            return Err(ExpressionError::TooDeep);
+        }
+        self.nesting += 1;
+        let parsed = parse(self);
+        self.nesting -= 1;
+        parsed
+    }
+
+    fn enclosed(&mut self, closer: &'static str) -> Result<Node> {
+        let inside = self.nested(Self::conditional)?;
+        self.expect(closer).map(|()| inside)
+    }
+
+    fn conditional(&mut self) -> Result<Node> {
+        let condition = self.binary(0)?;
+        if !self.accept("?") {
+            return Ok(condition);
+        }
+        node(Form::Conditional(Box::new([condition, self.enclosed("`:`")?, self.nested(Self::conditional)?])))
+    }
+
+    /// Takes the operators that bind more tightly than `floor`.
+    fn binary(&mut self, floor: u8) -> Result<Node> {
+        let mut left = self.unary()?;
+        while let Some((operator, strength)) = infix(self.peek()).filter(|&(_, strength)| strength > floor) {
+            self.take();
+            left = join(operator, [left, self.nested(|parser| parser.binary(strength))?])?;
+        }
+        Ok(left)
+    }
+
+    fn unary(&mut self) -> Result<Node> {
+        if let Some(target) = self.type_in_parentheses() {
+            return node(Form::Cast(target, Box::new(self.nested(Self::unary)?)));
+        }
+        let Some(operator) = prefix(self.peek()) else { return self.postfix() };
+        self.take();
+        if operator == Unary::SizeOf
+            && let Some(measured) = self.type_in_parentheses()
+        {
+            return node(Form::Constant(
+                Number::whole(measured.size().into(), Integer::UNSIGNED_LONG).into(),
+            ));
+        }
+        node(Form::Unary(operator, Box::new(self.nested(Self::unary)?)))
+    }
+
+    /// Takes nothing unless there is one.
+    fn type_in_parentheses(&mut self) -> Option<Type> {
+        let inside = self.rest.strip_prefix(&["("])?;
+        let length = inside.iter().position(|&token| !is_name(token) && !matches!(token, "*" | "::"))?;
+        let rest = inside[length..].strip_prefix(&[")"])?;
+        let mut words = inside[..length].to_vec();
+        words.retain(|word| !["const", "volatile", "__restrict__", "std", "::"].contains(word));
+        let stars = words.iter().rev().take_while(|&&word| word == "*").count();
+        let target = Type::named(&words[..words.len() - stars])?;
+        // Nothing is converted to a narrow float, and `(half)` is more likely a variable.
+        let is_usable = stars > 0 || target.is_number() && !matches!(target, Type::Narrow(_));
+        (is_usable && stars <= MAX_DEPTH).then_some(())?;
+        self.rest = rest;
+        Some((0..stars).fold(target, |target, _| Type::Pointer(Rc::new(target))))
+    }
+
+    fn postfix(&mut self) -> Result<Node> {
+        let mut operand = self.primary()?;
+        loop {
+            operand = if self.accept("[") {
+                node(Form::Index(Box::new([operand, self.enclosed("`]`")?])))?
+            } else if self.accept(".") || self.accept("->") {
+                node(Form::Member(Box::new(operand), self.name()?.to_owned()))?
+            } else {
+                return Ok(operand);
+            };
+        }
+    }
+
+    fn name(&mut self) -> Result<&'t str> {
+        let token = self.take();
+        if is_name(token) { Ok(token) } else { Err(syntax_error(token, "a name")) }
+    }
+
+    fn primary(&mut self) -> Result<Node> {
+        if is_name(self.peek()) || self.peek() == "::" {
+            return self.named();
+        }
+        match self.take() {
+            "(" => self.enclosed("`)`"),
+            token if is_number(token) => node(Form::Constant(lexer::number(token)?)),
+            token if token.starts_with('\'') => node(Form::Constant(lexer::character(token)?)),
+            token if token.starts_with('$') => node(Form::Register(register(token)?)),
+            token => Err(syntax_error(token, "a value")),
+        }
+    }
+
+    fn named(&mut self) -> Result<Node> {
+        let mut name = if self.peek() == "::" { String::new() } else { self.name()?.to_owned() };
+        while self.accept("::") {
+            name = format!("{name}::{}", self.name()?);
+        }
+        if self.accept("(") {
+            return node(Form::Unary(function(&name)?, Box::new(self.enclosed("`)`")?)));
+        }
+        node(built_in(&name).unwrap_or_else(|| {
+            Form::Name(self.names.iter().position(|known| *known == name).unwrap_or_else(|| {
+                self.names.push(name);
+                self.names.len() - 1
+            }))
+        }))
+    }
+}
+
+fn join(operator: Infix, pair: [Node; 2]) -> Result<Node> {
+    node(match operator {
+        Infix::Binary(operator) => Form::Binary(operator, Box::new(pair)),
+        Infix::Comparison(outcomes) => Form::Comparison(outcomes, Box::new(pair)),
+        Infix::Repeat => Form::Repeat(Box::new(pair)),
+        Infix::Chain { decided_by } => {
+            let links = |side: Node| match side.form {
+                Form::Chain { decided_by: inner, operands } if inner == decided_by => operands,
+                _ => vec![side],
+            };
+            Form::Chain { decided_by, operands: pair.into_iter().flat_map(links).collect() }
+        }
+    })
+}
