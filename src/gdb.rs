@@ -11,7 +11,7 @@ use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 use warpscope_debugger::Target;
 use warpscope_debugger::backend::host::Streams;
-use warpscope_stub::{GDB_SCRIPT, Server, Settings};
+use warpscope_stub::{Server, Settings, gdb_script};
 
 use crate::status::{CANNOT_DEBUG, WrongCall};
 use crate::target::TargetOptions;
@@ -132,7 +132,7 @@ fn command(
     for folder in &client.directory {
         command.arg("-d").arg(folder);
     }
-    for (name, text) in [("settings.gdb", SETTINGS), ("warpscope.py", GDB_SCRIPT)] {
+    for (name, text) in [("settings.gdb", SETTINGS), ("warpscope.py", &gdb_script())] {
         std::fs::write(folder.join(name), text)?;
         command.arg("-ix").arg(folder.join(name));
     }

@@ -1,6 +1,6 @@
 //! One cubin: its functions and code, and its debug information, parsed when first asked for.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::{Add, Range, Sub};
 use std::sync::OnceLock;
 
@@ -77,7 +77,7 @@ pub struct Cubin {
     debug_info: OnceLock<Result<DebugInfo>>,
     register_maps: OnceLock<Result<RegisterMaps>>,
     frames: OnceLock<Result<FrameTable>>,
-    assertion_calls: OnceLock<Result<HashSet<CodeOffset>>>,
+    relocations: OnceLock<Result<HashMap<CodeOffset, String>>>,
 }
 
 impl Cubin {
@@ -96,7 +96,7 @@ impl Cubin {
             debug_info: OnceLock::new(),
             register_maps: OnceLock::new(),
             frames: OnceLock::new(),
-            assertion_calls: OnceLock::new(),
+            relocations: OnceLock::new(),
         })
     }
 
@@ -161,9 +161,13 @@ impl Cubin {
     /// Whether the call at `pc` reports a failed assertion. The driver's handler never returns, and
     /// overwrites the registers that other callees keep.
     pub(crate) fn is_assertion_call(&self, pc: CodeOffset) -> bool {
-        let calls =
-            self.parsed(&self.assertion_calls, |elf| elf.references_to(&self.layout, b"__assert_fail"));
-        calls.is_ok_and(|calls| calls.contains(&pc.aligned()))
+        self.relocation_at(pc) == Some("__assert_fail")
+    }
+
+    /// The symbol whose address the driver puts into the instruction at `pc`.
+    pub fn relocation_at(&self, pc: CodeOffset) -> Option<&str> {
+        let all = self.parsed(&self.relocations, |elf| elf.code_relocations(&self.layout)).ok()?;
+        all.get(&pc.aligned()).map(String::as_str)
     }
 
     /// The source place of `pc` and of each call that was inlined to get there, innermost first.

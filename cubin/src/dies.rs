@@ -100,6 +100,11 @@ impl DebugInfo {
         &self.units
     }
 
+    /// Whether it was built with `-G`.
+    pub fn describes_functions(&self) -> bool {
+        !self.subprograms.is_empty()
+    }
+
     pub fn get(&self, id: DieId) -> Option<&Die> {
         self.dies.get(id.0)
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::model::{
-    Context, Device, Grid, GridId, LaneId, LaneMask, Module, ModuleId, Pc, SmFault, Warp, WarpId,
+    Context, Device, Grid, GridId, LaneId, LaneMask, Module, ModuleId, Pc, SmFault, Waits, Warp, WarpId,
 };
 
 pub type Warps = Rc<BTreeMap<WarpId, Warp>>;
@@ -82,6 +82,11 @@ pub trait Gpu {
 
     /// Innermost first.
     fn return_addresses(&self, lane: LaneId) -> Result<Vec<Pc>>;
+
+    /// What each of the warp's diverged lanes waits for.
+    fn convergence_waits(&self, _warp: WarpId) -> Result<Waits> {
+        Err(Error::missing("the state of convergence"))
+    }
 
     /// The result is shorter than `length` where the memory ends, but never empty.
     fn read(&self, memory: Memory, address: u64, length: usize) -> Result<Vec<u8>>;

@@ -89,8 +89,12 @@ impl Session {
             hit = condition(&lane, address).then(|| lane.thread());
         }
         self.control.hits.settle(warp.id, tested);
-        self.control.hits.reported.extend(hit.map(|_| (address, warp.grid)));
-        Ok(hit.map(|thread| Stop::Breakpoint(thread, address)))
+        let Some(thread) = hit else { return Ok(None) };
+        let is_launch = self.control.hits.reported.insert((address, warp.grid)) && self.take_launch(address);
+        Ok(match self.breakpoints.contains(address) {
+            true => Some(Stop::Breakpoint(thread, address)),
+            false => is_launch.then_some(Stop::Launch(thread)),
+        })
     }
 
     /// A warp can also be broken at a breakpoint that has since been removed.

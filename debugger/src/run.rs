@@ -9,6 +9,7 @@ use warpscope_backend::warps::{Direction, Transition};
 use warpscope_backend::{Event, Gpu, LaneMask, Live, ModuleId, Pc};
 
 use crate::code::CodeAddress;
+use crate::coverage::Coverage;
 use crate::fault::FaultReport;
 use crate::hits::Hits;
 use crate::lane::{GpuThread, Lane};
@@ -51,6 +52,10 @@ pub enum Stop {
     Stepped(GpuThread),
     /// The lane in focus has left its kernel.
     LaneExited(GpuThread),
+    /// `break_on_launch`.
+    Launch(GpuThread),
+    /// With a sentence on the call that failed.
+    ApiFailure(Tid, String),
     /// `__brkpt()`.
     Trap(GpuThread),
     Fault(FaultReport),
@@ -96,6 +101,7 @@ pub(crate) struct Control {
     /// Events of host threads that the plan does not resume.
     deferred: VecDeque<Event>,
     pub hits: Hits,
+    pub coverage: Coverage,
     fault: Option<FaultReport>,
 }
 
@@ -107,7 +113,9 @@ impl Session {
             self.control.deferred.drain(..).rev().for_each(|event| live.postpone(event));
         }
         if plan.whole_gpu {
-            self.control.hits.keep_only(|address| self.breakpoints.contains(address));
+            self.control.hits.keep_only(|address| {
+                self.breakpoints.contains(address) || self.breakpoints.launches.contains_key(&address)
+            });
         }
         self.control.solo_operations = if plan.focus_leads { SOLO_OPERATIONS } else { 0 };
         (self.control.plan, self.control.origin, self.control.has_moved) = (plan, None, false);
@@ -193,6 +201,7 @@ impl Session {
         };
         if let Event::Host(host::Event::Stopped { tid, .. })
         | Event::Exiting(tid)
+        | Event::ApiFailure(tid, _)
         | Event::GpuUnusable(tid, _) = &event
             && !is_resumed(tid)
         {
@@ -242,7 +251,17 @@ impl Session {
                 self.control.is_under_way = false;
                 return Ok(Progress::Working);
             }
-            Event::Launch { .. } => return Ok(Progress::Working),
+            Event::Launch { device, module, entry } => {
+                self.expect_launch(device, module, entry);
+                return Ok(Progress::Working);
+            }
+            Event::ApiFailure(tid, text) if self.settings.stop_at_api_failures => Stop::ApiFailure(tid, text),
+            Event::ApiFailure(_, text) => {
+                if self.control.host_runs {
+                    live.proceed()?;
+                }
+                return Ok(Progress::Warning(text));
+            }
             Event::DriverError(code) => return Ok(Progress::Warning(format!("the driver reports: {code}"))),
         };
         Ok(Progress::Stopped(stop))
@@ -349,9 +368,40 @@ impl Session {
         let goals = lane.map(|lane| lane.goals_in_company(plan)).unwrap_or_default();
         self.breakpoints.plant(live, &goals, None)?;
         self.control.goals = goals;
+        self.note_coverage()?;
         self.let_hits_pass()?;
+        self.experiment(live)?;
         self.stepped.clear();
         self.forget_readings();
         live.resume_gpu().map(|()| None)
+    }
+}
+
+impl Session {
+    fn experiment(&mut self, live: &Live) -> Result<()> {
+        let mode = std::env::var("WS_EXPERIMENT").unwrap_or_default();
+        let warps = live.warps()?;
+        let Some(first) = warps.values().find(|warp| warp.is_broken) else { return Ok(()) };
+        let site = (first.id.device, first.pc());
+        if mode.contains('b') {
+            self.breakpoints.plant(live, &[], Some(site))?;
+            self.breakpoints.plant(live, &[], None)?;
+        }
+        if mode.contains('c') {
+            self.breakpoints.plant(live, &[], Some(site))?;
+            live.step_warp(warpscope_backend::LaneId { warp: first.id, index: 0 })?;
+            self.breakpoints.plant(live, &[], None)?;
+        }
+        if mode.contains('d') {
+            let all: Vec<_> = warps.values().filter(|w| w.is_broken).collect();
+            for sm in all.chunk_by(|a, b| a.id.sm == b.id.sm) {
+                let mask = sm.iter().fold(0u64, |m, w| m | 1 << w.id.slot);
+                live.experiment(sm[0].id, mask, Pc(site.1.0 + 16))?;
+            }
+        }
+        if mode.contains('s') {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        Ok(())
     }
 }

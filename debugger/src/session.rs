@@ -14,10 +14,13 @@ use warpscope_cubin::Cubin;
 
 use crate::breakpoints::Breakpoints;
 use crate::code::{Code, CodeAddress, CubinId};
+use crate::disassembly::Listings;
 use crate::frame::Unwound;
+use crate::groups::strands;
 use crate::lane::{GpuThread, Lane};
 use crate::record::Recorder;
 use crate::run::Control;
+use crate::settings::Settings;
 use crate::{Error, Result};
 
 /// What to debug.
@@ -49,6 +52,8 @@ pub struct Session {
     pub(crate) readings: RefCell<Readings>,
     pub(crate) breakpoints: Breakpoints,
     pub(crate) control: Control,
+    pub(crate) settings: Settings,
+    pub(crate) listings: RefCell<Listings>,
     /// Warps that we have stepped since the whole GPU last ran.
     pub(crate) stepped: HashSet<WarpId>,
     /// One that `cuda record` has started.
@@ -76,6 +81,8 @@ impl Session {
             readings: RefCell::default(),
             breakpoints: Breakpoints::default(),
             control: Control::default(),
+            settings: Settings::default(),
+            listings: RefCell::default(),
             stepped: HashSet::new(),
             recorder: None,
             last_found: Cell::new(None),
@@ -121,10 +128,14 @@ impl Session {
     /// The cubins that resident warps are running or will return to.
     pub fn cubins_in_use(&self) -> Result<BTreeSet<CubinId>> {
         let mut cubins = BTreeSet::new();
-        let mut seen = HashSet::new();
+        let (mut seen, mut grids) = (HashSet::new(), HashSet::new());
         for warp in self.gpu().warps()?.values() {
-            let entry = self.gpu().grid(warp.grid)?.entry;
-            let pcs = warp.valid.iter().map(|lane| warp.pcs[lane as usize]).chain([entry]);
+            let entry = grids
+                .insert(warp.grid)
+                .then(|| self.gpu().grid(warp.grid))
+                .transpose()?
+                .map(|grid| grid.entry);
+            let pcs = strands(warp, warp.valid).map(|(lane, _)| warp.pcs[lane as usize]).chain(entry);
             let new = pcs.filter(|&pc| seen.insert((warp.id.device, pc)));
             cubins.extend(new.filter_map(|pc| self.resolve(warp, pc)).map(|(_, address)| address.cubin));
         }

@@ -41,6 +41,14 @@ impl fmt::Display for Spot {
 impl Spot {
     fn offsets_in(&self, cubin: &Cubin, function: &Function) -> Vec<CodeOffset> {
         match self {
+            // Demangling the 20,000 functions of a large job takes a second.
+            Self::Function(wanted)
+                if !function.name.contains(
+                    wanted.split('<').next().and_then(|name| name.rsplit("::").next()).unwrap_or_default(),
+                ) =>
+            {
+                Vec::new()
+            }
             Self::Function(wanted) => {
                 let name = short_name(&function.name);
                 let plain = name.split('<').next().unwrap_or_default();
@@ -80,5 +88,42 @@ impl Session {
             .filter(|module| !module.is_system)
             .filter_map(|module| self.cubin_of(module));
         cubins.flat_map(|cubin| self.addresses_of(spot, cubin)).collect()
+    }
+
+    /// Why a breakpoint at `spot` found no GPU code in anything that the program has loaded.
+    pub fn why_unbound(&self, spot: &Spot) -> String {
+        let cubins: Vec<_> = (0..)
+            .map_while(|id| self.cubin(CubinId(id)))
+            .filter(|cubin| !cubin.functions().is_empty())
+            .collect();
+        let without_lines = cubins.iter().filter(|cubin| !cubin.has_lines()).count();
+        match spot {
+            _ if cubins.is_empty() => "the program loaded no GPU code".into(),
+            Spot::Function(name) => {
+                format!("no GPU function is named {name}. If it is inlined, build with -G or -lineinfo")
+            }
+            Spot::Line(file, line) => {
+                let files: Vec<&PathBuf> = cubins
+                    .iter()
+                    .filter_map(|cubin| cubin.lines().ok())
+                    .flat_map(|lines| lines.files())
+                    .collect();
+                if files.iter().any(|known| known.ends_with(file)) {
+                    format!("the GPU code from {} has no instruction for line {line}", file.display())
+                } else if without_lines > 0 {
+                    format!(
+                        "no GPU code names {} as its source, and {without_lines} of {} modules have no line information. \
+                         Build with -G or -lineinfo (in Numba, debug=True or lineinfo=True)",
+                        file.display(),
+                        cubins.len()
+                    )
+                } else {
+                    let known = files
+                        .first()
+                        .map_or(String::new(), |known| format!(". Its sources include {}", known.display()));
+                    format!("none of the loaded GPU code comes from {}{known}", file.display())
+                }
+            }
+        }
     }
 }

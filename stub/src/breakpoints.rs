@@ -9,6 +9,7 @@ use crate::bytecode::{self, Machine};
 use crate::inferior::Inferior;
 use crate::layout::{self, JIT_FUNCTION, Record, Region, Window};
 use crate::registers::{RBX, RIP, RSP};
+use crate::script::Hints;
 use crate::window::LaneView;
 
 #[derive(Default)]
@@ -19,6 +20,7 @@ pub struct Breakpoints {
     judged_by_gdb: BTreeSet<u64>,
     /// Where the user has seen a stop, as opposed to gdb's own breakpoints.
     pub shown: BTreeSet<u64>,
+    pub hints: Hints,
     pub watchpoints: Vec<Watchpoint>,
 }
 
@@ -33,11 +35,28 @@ impl Breakpoints {
 
     pub fn mode(&self, address: u64) -> Mode {
         let has_condition = self.inserted.get(&address).is_some_and(|conditions| !conditions.is_empty());
-        if has_condition || self.judged_by_gdb.contains(&address) {
+        if has_condition
+            || self.hints.every_lane.contains_key(&address)
+            || self.judged_by_gdb.contains(&address)
+        {
             Mode::EveryLane
         } else {
             Mode::OncePerLaunch
         }
+    }
+
+    /// One whose condition is gone or whose ignore count has run out is plain again.
+    pub fn set_hints(&mut self, hints: Hints) {
+        let was_counted = std::mem::replace(&mut self.hints, hints).every_lane;
+        self.judged_by_gdb.retain(|address| {
+            !was_counted.contains_key(address) || self.hints.every_lane.contains_key(address)
+        });
+    }
+
+    /// For an exec, after which gdb takes them all to be gone.
+    pub fn forget_inserted(&mut self) {
+        self.inserted.clear();
+        self.watchpoints.clear();
     }
 
     pub fn note_rejection(&mut self, address: u64) {
@@ -55,7 +74,17 @@ impl Breakpoints {
             LaneView { lane, show: &|address| address.map_or(layout::UNKNOWN_CODE, layout::code_address) };
         let machine = LaneMachine { view, pc: layout::code_address(at) };
         let conditions = self.inserted.get(&machine.pc).map_or(&[][..], Vec::as_slice);
-        conditions.is_empty() || conditions.iter().any(|code| bytecode::evaluate(code, &machine) != Some(0))
+        let expressions = self.hints.every_lane.get(&machine.pc).and_then(Option::as_ref);
+        match expressions {
+            Some(all) if all.iter().all(|expression| expression.rules_out(lane)) => false,
+            _ if !conditions.is_empty() => {
+                conditions.iter().any(|code| bytecode::evaluate(code, &machine) != Some(0))
+            }
+            Some(all) => lane
+                .frame(0)
+                .map_or(true, |frame| all.iter().any(|expression| expression.holds(&frame).unwrap_or(true))),
+            None => true,
+        }
     }
 }
 

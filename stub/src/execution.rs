@@ -1,16 +1,13 @@
-//! Turns gdb's requests to run into plans for the debugger, and its stops into replies.
+//! Turns gdb's requests to run into plans for the debugger.
 
-use gdbstub::common::Signal;
-use warpscope_debugger::backend::ModuleId;
-use warpscope_debugger::backend::host::{self, Action, Cause, Motion, Tid};
+use warpscope_debugger::backend::host::{self, Action, Motion, Tid};
 use warpscope_debugger::backend::warps::Direction;
 use warpscope_debugger::cubin::sass::{Flow, INSTRUCTION_SIZE};
 use warpscope_debugger::{Bookmark, Error, GpuThread, Mode, Progress, Result, Resume, Step, Stop};
 
 use crate::inferior::Inferior;
 use crate::layout::{self, JIT_FUNCTION, ROOT_RETURN, Window};
-use crate::reply::{Reason, StopReply};
-use crate::signals;
+use crate::reply::StopReply;
 use crate::threads::Thread;
 
 /// One `vCont`.
@@ -31,7 +28,7 @@ pub enum Next {
 
 /// A pc that gdb is shown although the thread is not there.
 #[derive(Clone, Copy)]
-enum Pretence {
+pub enum Pretence {
     /// A host thread at the JIT interface's function.
     Announcing(Tid),
     /// A lane that seems to have stepped off a breakpoint. The true step would take its whole warp along,
@@ -40,34 +37,34 @@ enum Pretence {
 }
 
 #[derive(Clone, Copy)]
-struct Hit {
-    window: Window,
-    address: u64,
-    mode: Mode,
+pub struct Hit {
+    pub window: Window,
+    pub address: u64,
+    pub mode: Mode,
 }
 
 #[derive(Default)]
 pub struct Execution {
-    request: Request,
-    pretence: Option<Pretence>,
+    pub request: Request,
+    pub pretence: Option<Pretence>,
     /// The breakpoint of the latest stop.
-    hit: Option<Hit>,
+    pub hit: Option<Hit>,
     /// gdb asks for the threads at a stop that it shows, and not at one that it goes on from.
     is_at_prompt: bool,
     /// Whether gdb has rejected a hit since the user's last command.
     has_rejected: bool,
     pub focus: Option<GpuThread>,
     /// A stop that waits until the code that it is in has been announced.
-    held_back: Option<Stop>,
+    pub held_back: Option<Stop>,
     /// Signals that gdb believes delivered, from requests that ended in a pretended stop.
     owed_signals: Vec<(Tid, host::Signal)>,
-    /// Cubins without lines, which gdb is told of only if a breakpoint could be in them.
-    pub announce_everything: bool,
+    pub has_run: bool,
+    pub has_hinted_at_rebuild: bool,
     pub gpu_unusable: Option<Error>,
     has_warned_of_fault: bool,
     /// Where a recording was before gdb stepped off a breakpoint. That step can pass hits of other lanes,
     /// so a `continue` starts from here.
-    before_step_off: Option<Bookmark>,
+    pub before_step_off: Option<Bookmark>,
     /// The last known bytes of each watchpoint in a recording.
     pub watched: Vec<(host::Watchpoint, Option<Vec<u8>>)>,
     /// For gdb's console.
@@ -137,6 +134,7 @@ impl Inferior {
     pub fn resume(&mut self, request: Request, is_interrupted: bool) -> Result<Next> {
         let was_at_prompt = std::mem::take(&mut self.execution.is_at_prompt);
         let hit = self.execution.hit.take();
+        self.execution.has_run = true;
         if let Some(Pretence::Announcing(tid)) = self.execution.pretence {
             self.execution.pretence = None;
             if request.is_locked {
@@ -198,7 +196,7 @@ impl Inferior {
         self.start(plan).map(|()| Next::Work)
     }
 
-    fn refusal(&self) -> Option<String> {
+    pub fn refusal(&self) -> Option<String> {
         if self.session.live().is_none() && self.session.recording().is_none() {
             return Some("a core dump cannot run".into());
         }
@@ -347,189 +345,5 @@ impl Inferior {
         self.session.set_breakpoints(self.breakpoints.in_cubins().map(with_mode).collect());
         self.remember_watched();
         self.session.resume(plan)
-    }
-
-    /// Pretends that a host thread has called the JIT interface, if gdb has a change to learn of.
-    fn announce_next(&mut self) -> Result<Option<StopReply>> {
-        if !self.jit.has_news() || !self.jit.is_watched || self.execution.request.is_locked {
-            return Ok(None);
-        }
-        self.session.halt()?;
-        let is_busy = |tid| {
-            matches!(self.execution.held_back, Some(Stop::Host(held, _)) if held == tid)
-                || self.execution.request.actions.iter().any(|(thread, _)| *thread == Thread::Host(tid))
-        };
-        let Some(carrier) =
-            self.host_threads().iter().rev().map(|thread| thread.tid).min_by_key(|&tid| is_busy(tid))
-        else {
-            return Ok(None);
-        };
-        self.jit.publish_next(&self.session);
-        self.execution.pretence = Some(Pretence::Announcing(carrier));
-        Ok(Some(StopReply::Stopped(Thread::Host(carrier), Reason::Breakpoint)))
-    }
-
-    pub fn advance(&mut self) -> Result<Next> {
-        let breakpoints = &self.breakpoints;
-        let progress = self.session.advance(&|lane, address| breakpoints.holds(lane, address))?;
-        if let Some(reply) = self.watch_stop()? {
-            self.execution.before_step_off = None;
-            return Ok(Next::Reply(reply));
-        }
-        Ok(match progress {
-            Progress::Working => Next::Work,
-            Progress::Waiting => Next::Wait,
-            Progress::Warning(text) => {
-                self.execution.messages.push(text);
-                Next::Work
-            }
-            Progress::CodeChanged { loaded } => {
-                self.follow_modules(&loaded);
-                self.announce_next()?.map_or(Next::Work, Next::Reply)
-            }
-            Progress::Stopped(stop) => Next::Reply(self.announce_and_report(stop)?),
-        })
-    }
-
-    pub fn follow_modules(&mut self, loaded: &[ModuleId]) {
-        for module in
-            self.session.gpu().modules().into_iter().filter(|m| !m.is_system && loaded.contains(&m.id))
-        {
-            let cubin = self.session.cubin_of(module);
-            if let Some(cubin) =
-                cubin.filter(|&cubin| self.execution.announce_everything || self.has_lines(cubin))
-            {
-                self.jit.add(cubin);
-            }
-        }
-    }
-
-    pub fn interrupt(&mut self) -> Result<StopReply> {
-        if self.session.live().is_none() {
-            return Ok(StopReply::Stopped(self.stop.0, Reason::Signal(Signal::SIGINT)));
-        }
-        self.session.halt()?;
-        self.announce_and_report(Stop::Host(self.pid(), Cause::Signal(host::Signal(nix::libc::SIGINT))))
-    }
-
-    /// The stop to report after an error. The likeliest cause is that the program has just ended.
-    pub fn recover(&mut self) -> StopReply {
-        let _ = self.session.halt();
-        let thread =
-            self.execution.request.actions.first().map_or(Thread::Host(self.pid()), |(thread, _)| *thread);
-        self.session.take_exit().map_or(StopReply::without_signal(thread), StopReply::Exited)
-    }
-
-    fn announce_and_report(&mut self, stop: Stop) -> Result<StopReply> {
-        let in_use = match &stop {
-            Stop::Exited(_) | Stop::NothingRunning | Stop::GpuUnusable(..) => Default::default(),
-            Stop::Host(_, Cause::Signal(host::Signal(number))) if *number != nix::libc::SIGINT => {
-                Default::default()
-            }
-            Stop::Host(_, Cause::Breakpoint | Cause::Stepped | Cause::Watchpoint(_) | Cause::Exec(_)) => {
-                Default::default()
-            }
-            _ => self.session.cubins_in_use()?,
-        };
-        if in_use.is_empty() {
-            return self.report(stop);
-        }
-        in_use.into_iter().for_each(|cubin| self.jit.add(cubin));
-        self.execution.held_back = Some(stop.clone());
-        match self.announce_next()? {
-            Some(reply) => Ok(reply),
-            None => {
-                self.execution.held_back = None;
-                self.report(stop)
-            }
-        }
-    }
-
-    fn on_lane_or_host(&mut self, thread: Option<GpuThread>) -> Thread {
-        thread.map_or(Thread::Host(self.pid()), |thread| Thread::Lane(self.lanes.window_of(Some(thread))))
-    }
-
-    fn report(&mut self, stop: Stop) -> Result<StopReply> {
-        if !matches!(stop, Stop::Stepped(_) | Stop::Host(_, Cause::Stepped)) {
-            self.tell_of_passed_lanes();
-        }
-        let (thread, reason) = match stop {
-            Stop::Host(tid, Cause::Signal(signal)) => {
-                let lane =
-                    if signal.0 == nix::libc::SIGINT { self.session.most_telling_thread()? } else { None };
-                let thread = if lane.is_some() { self.on_lane_or_host(lane) } else { Thread::Host(tid) };
-                (thread, Reason::Signal(signals::to_gdb(signal)))
-            }
-            Stop::Host(tid, Cause::Breakpoint) => (Thread::Host(tid), Reason::Breakpoint),
-            Stop::Host(tid, Cause::Stepped) => (Thread::Host(tid), Reason::Signal(Signal::SIGTRAP)),
-            Stop::Host(tid, Cause::Watchpoint(watchpoint)) => {
-                (Thread::Host(tid), Reason::Watchpoint(watchpoint))
-            }
-            Stop::Host(tid, Cause::Exec(path)) => {
-                self.breakpoints = Default::default();
-                self.announce_afresh(false)?;
-                (Thread::Host(tid), Reason::Exec(path))
-            }
-            Stop::Breakpoint(thread, address) => {
-                let window = self.lanes.window_of(Some(thread));
-                let address = layout::code_address(address);
-                self.execution.hit = Some(Hit { window, address, mode: self.breakpoints.mode(address) });
-                (Thread::Lane(window), Reason::Breakpoint)
-            }
-            Stop::LaneExited(thread) if self.breakpoints.is_inserted(ROOT_RETURN) => {
-                (self.on_lane_or_host(Some(thread)), Reason::Breakpoint)
-            }
-            Stop::Stepped(thread) | Stop::LaneExited(thread) | Stop::Trap(thread) => {
-                (self.on_lane_or_host(Some(thread)), Reason::Signal(Signal::SIGTRAP))
-            }
-            Stop::Fault(fault) => {
-                self.execution.messages.push(fault.to_string());
-                // Never on a host thread, to which gdb would go on to deliver the signal.
-                (
-                    Thread::Lane(self.lanes.window_of(fault.thread)),
-                    Reason::Signal(signals::for_exception(fault.exception.class())),
-                )
-            }
-            Stop::GpuUnusable(tid, error) => {
-                self.execution.gpu_unusable = Some(error);
-                self.execution.messages.extend(self.refusal());
-                (Thread::Host(tid), Reason::Signal(Signal::SIGZERO))
-            }
-            Stop::EndOfRecording(direction) => {
-                let is_alive =
-                    |&thread: &GpuThread| self.session.lane(thread).is_ok_and(|lane| lane.is_some());
-                let thread = self
-                    .execution
-                    .focus
-                    .filter(is_alive)
-                    .or(self.session.most_telling_thread()?)
-                    .or(self.execution.focus);
-                (
-                    Thread::Lane(self.lanes.window_of(thread)),
-                    Reason::EndOfHistory { is_start: direction == Direction::Backwards },
-                )
-            }
-            Stop::NothingRunning => return Ok(StopReply::NothingRunning),
-            Stop::Exited(exit) => {
-                let reminder = self
-                    .session
-                    .past_fault()
-                    .map(|fault| format!("whatever its exit status, the program had a {fault}"));
-                self.execution.messages.extend(reminder);
-                return Ok(StopReply::Exited(exit));
-            }
-        };
-        Ok(StopReply::Stopped(thread, reason))
-    }
-
-    fn tell_of_passed_lanes(&mut self) {
-        for (address, count) in self.session.take_passed_lanes() {
-            if self.breakpoints.shown.contains(&layout::code_address(address)) {
-                self.execution.messages.push(format!(
-                    "{count} lanes of other warps passed {}. To stop in one of them, give the breakpoint a condition",
-                    self.session.place(address).position()
-                ));
-            }
-        }
     }
 }

@@ -36,6 +36,7 @@ pub struct Inferior {
     pub stop: (Thread, Reason),
     stand_in_folder: Option<TempDir>,
     sources: Sources,
+    host_only: bool,
 }
 
 impl Inferior {
@@ -50,10 +51,11 @@ impl Inferior {
             execution: Execution::default(),
             stop: (Thread::Host(STAND_IN_PID), Reason::Signal(Signal::SIGTRAP)),
             stand_in_folder,
+            host_only,
             sources: sources.unwrap_or_default(),
             session,
         };
-        inferior.announce_afresh(host_only)?;
+        inferior.announce_afresh()?;
         let thread = inferior.session.most_telling_thread()?;
         let signal = match inferior.session.fault()? {
             Some(fault) if inferior.session.live().is_none() => {
@@ -71,9 +73,9 @@ impl Inferior {
     }
 
     /// For a new program image, whose list of shadows gdb is about to read.
-    pub fn announce_afresh(&mut self, host_only: bool) -> Result<()> {
+    pub fn announce_afresh(&mut self) -> Result<()> {
         self.jit = Jit::new(&self.session, self.sources.clone());
-        let embedded = if host_only { Vec::new() } else { self.session.embedded_cubins() };
+        let embedded = if self.host_only { Vec::new() } else { self.session.embedded_cubins() };
         let loaded = self
             .session
             .gpu()

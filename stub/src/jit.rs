@@ -26,6 +26,8 @@ pub struct Jit {
     latest: (u64, u64),
     vdso: Option<Vdso>,
     sources: Sources,
+    /// After an exec, until someone has been told.
+    pub is_vdso_unread: bool,
     /// Whether gdb has its breakpoint on the interface's function.
     pub is_watched: bool,
 }
@@ -59,6 +61,11 @@ impl Jit {
         if !self.knows(cubin) && !self.waiting.contains(&cubin) {
             self.waiting.push_back(cubin);
         }
+    }
+
+    pub fn take_unread_vdso(&mut self) -> Option<u64> {
+        let is_unread = std::mem::take(&mut self.is_vdso_unread) && !self.is_watched;
+        self.vdso.as_ref().filter(|_| is_unread).map(|vdso| vdso.address)
     }
 
     pub fn has_news(&self) -> bool {

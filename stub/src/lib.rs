@@ -16,17 +16,17 @@ mod layout;
 mod packet;
 mod registers;
 mod reply;
+mod script;
 mod server;
 mod shadow;
 mod signals;
 mod sources;
+mod stops;
 mod target;
 mod threads;
 mod watch;
 mod window;
 
 pub use connection::serve;
+pub use script::gdb_script;
 pub use server::{Server, Settings};
-
-/// Adds the `cuda` commands to gdb. Everything in it also works through `monitor`.
-pub const GDB_SCRIPT: &str = include_str!("../warpscope.py");

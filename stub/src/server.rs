@@ -4,15 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use warpscope_debugger::backend::host::{Launch, Signal, Streams, path_in};
-use warpscope_debugger::{Error, Result, Target, commands};
-
-use warpscope_debugger::commands::Outcome;
+use warpscope_debugger::{Error, Result, Target};
 
 use crate::execution::Request;
 use crate::files::Files;
 use crate::inferior::Inferior;
 use crate::reply::Dialect;
-use crate::threads::Thread;
+use crate::script::Hints;
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -31,6 +29,8 @@ pub struct Server {
     saved: Option<Target>,
     pub(crate) dialect: Dialect,
     pub(crate) files: Files,
+    pub(crate) hints: Hints,
+    pub(crate) cuda_settings: warpscope_debugger::Settings,
     pub(crate) passed_signals: Vec<Signal>,
     /// Of the `vCont` and the `Z0` that are being parsed.
     pub(crate) request: Request,
@@ -61,6 +61,8 @@ impl Server {
             saved: target.filter(|target| matches!(target, Target::File(_) | Target::Bytes(_))).cloned(),
             dialect: Dialect::default(),
             files: Files::default(),
+            hints: Hints::default(),
+            cuda_settings: Default::default(),
             passed_signals: Vec::new(),
             request: Request::default(),
             conditions: Vec::new(),
@@ -124,7 +126,9 @@ impl Server {
 
     pub(crate) fn replace_inferior(&mut self, target: &Target) -> Option<()> {
         self.inferior = None;
-        let opened = Inferior::open(target, self.settings.host_only).and_then(|inferior| {
+        let opened = Inferior::open(target, self.settings.host_only).and_then(|mut inferior| {
+            inferior.take_hints(self.hints.clone());
+            inferior.session.apply(self.cuda_settings)?;
             inferior.session.live().map(|live| live.pass_signals(&self.passed_signals)).transpose()?;
             Ok(inferior)
         });
@@ -132,23 +136,5 @@ impl Server {
         self.start_failure = opened.as_ref().err().map(ToString::to_string);
         self.inferior = Some(opened.ok()?);
         Some(())
-    }
-
-    /// Runs a `cuda ...` or `info cuda ...` command. Returns its text, and the thread that gdb is to select.
-    pub(crate) fn command(&mut self, line: &str) -> std::result::Result<(Outcome, Option<Thread>), String> {
-        let inferior = self.inferior.as_mut().ok_or("The program is not being run.")?;
-        inferior.show_stop();
-        if let Some(number) = line.strip_prefix("select ").and_then(|number| number.parse().ok()) {
-            inferior.select(Thread::from_number(number));
-            return Ok((Outcome::default(), None));
-        }
-        let outcome = commands::run(&mut inferior.session, inferior.execution.focus, line)
-            .map_err(|error| error.to_string())?;
-        let thread = outcome.new_focus.map(|thread| Thread::Lane(inferior.lanes.window_of(Some(thread))));
-        if let Some(thread) = thread {
-            inferior.lanes.mark_seen();
-            inferior.select(thread);
-        }
-        Ok((outcome, thread))
     }
 }

@@ -6,7 +6,7 @@ use crate::model::Dim3;
 macro_rules! slots {
     ($($name:ident = $index:literal,)*) => {
         /// Positions in the API's table of functions, under NVIDIA's names. The table only grows, and
-        /// CUDA 12.5 has all of these.
+        /// CUDA 12.5 has all but the last of these.
         #[allow(non_camel_case_types)]
         #[derive(Clone, Copy, Debug)]
         pub(crate) enum Slot { $($name = $index,)* }
@@ -60,12 +60,14 @@ slots! {
     writeUniformPredicates = 119,
     getGridInfo120 = 121,
     getLoadedFunctionInfo = 126,
+    generateCoredump = 127,
     getDeviceInfoSizes = 129,
     getDeviceInfo = 130,
     getConstBankAddress = 131,
     singleStepWarp = 132,
     readAllVirtualReturnAddresses = 133,
     readSmException = 135,
+    getCbuWarpState = 142,
 }
 
 macro_rules! constants {
@@ -102,6 +104,7 @@ constants! {
     EVENT_ALL_DEVICES_SUSPENDED = 14,
     KNL_LAUNCH_NOTIFY_EVENT = 0,
     KNL_LAUNCH_NOTIFY_DEFER = 1,
+    REPORT_DRIVER_API_ERROR_FLAGS_SUPPRESS_NOT_READY = 1,
     RESPONSE_TYPE_FULL = 0,
     SINGLE_STEP_FLAGS_NO_STEP_OVER_WARP_BARRIERS = 1,
     DEVICE_ATTRIBUTE_SM_UPDATE_MASK = 0,
@@ -191,6 +194,10 @@ c_structs! {
         active: u32 = "activeLanes",
         attributes: u32 = "warpAttributeFlags",
     }
+    ConvergenceState = "CUDBGCbuWarpState" {
+        _masks: [u32; 19] = "activeMask",
+        lanes: [u32; 32] = "threadState",
+    }
     LaneInfo = "CUDBGLaneInfo" {
         pc: u64 = "virtualPC",
     }
@@ -214,6 +221,7 @@ fn declarations_match_the_header() {
         format!("sizeof(CUDBGEvent) <= {}", size_of::<EventBuffer>()),
         format!("sizeof(CUDBGGridInfo120) == {}", size_of::<GridInfo>()),
         format!("sizeof(CUDBGDeviceInfoSizes) == {}", size_of::<InfoSizes>()),
+        format!("sizeof(CUDBGCbuWarpState) == {}", size_of::<ConvergenceState>()),
         format!("sizeof(CUDBGLoadedFunctionInfo) == {}", size_of::<LoadedFunction>()),
     ];
     let checks = [slot_checks(), constant_checks(), layout_checks(), written_by_the_driver];

@@ -1,7 +1,7 @@
 //! Safe calls of the debugger API.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ops::Range;
 use std::path::Path;
 use std::time::Instant;
@@ -156,6 +156,25 @@ impl Api {
 
     pub fn run_until(&self, warp: WarpId, pc: Pc) -> Result<()> {
         call!(self, resumeWarpsUntilPC60, warp.device.0, warp.sm, 1u64 << warp.slot, pc.0)
+    }
+
+    pub fn experiment(&self, warp: WarpId, mask: u64, pc: Pc) -> Result<()> {
+        call!(self, resumeWarpsUntilPC60, warp.device.0, warp.sm, mask, pc.0)
+    }
+
+    pub fn convergence_states(&self, warp: WarpId) -> Result<[u32; 32]> {
+        if (self.version.major, self.version.minor) < (12, 9) {
+            return Err(Error::missing("the state of convergence, which needs CUDA 12.9,"));
+        }
+        let mut state = abi::ConvergenceState::zeroed();
+        call!(self, getCbuWarpState, warp.device.0, warp.sm, 1u64 << warp.slot, &raw mut state, 1)?;
+        Ok(state.lanes)
+    }
+
+    pub fn write_core_dump(&self, path: &Path) -> Result<()> {
+        let path =
+            CString::new(path.as_os_str().as_encoded_bytes()).map_err(|_| Error::missing("that path"))?;
+        call!(self, generateCoredump, path.as_ptr(), 0)
     }
 
     pub fn info_sizes(&self, device: DeviceId) -> Result<InfoSizes> {

@@ -251,6 +251,12 @@ impl Gpu for Dump {
         Ok(calls.iter().map(|(_, call)| Pc(call.address)).collect())
     }
 
+    fn convergence_waits(&self, warp: WarpId) -> Result<Waits> {
+        let lanes: Vec<(Row, LaneRow)> = self.sections.rows(self.of_warp(Kind::Lanes, warp)).collect();
+        let row_of = |lane| lanes.iter().find(|(_, row)| row.lane as usize == lane);
+        Ok(std::array::from_fn(|lane| Wait::from_state(row_of(lane)?.1.convergence_state)))
+    }
+
     fn read(&self, memory: Memory, address: u64, length: usize) -> Result<Vec<u8>> {
         let rest = self.memory(memory, address).and_then(|(section, start)| {
             let offset = address.checked_sub(start).filter(|&offset| offset < section.size as u64)?;

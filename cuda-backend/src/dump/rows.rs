@@ -61,6 +61,8 @@ c_structs! {
         exception: u32 = "exception",
         _depth: u32 = "callDepth",
         driver_depth: u32 = "syscallCallDepth",
+        _flags: u32 = "ccRegister",
+        convergence_state: u32 = "cbuThreadState",
     }
     BacktraceRow = "CudbgBacktraceTableEntry" {
         _physical_address: u64 = "returnAddress",

@@ -11,16 +11,19 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 
-use super::protocol::{self, Message, Notice, Request};
+use super::protocol::{self, GpuRequest, Message, Notice, Request};
 use crate::error::{Error, Result};
 use crate::worker;
 
 /// The slowest call measured, attaching to PyTorch, takes about a second.
 const DEADLINE: Duration = Duration::from_secs(60);
+/// The driver reads memory at 125 MB/s, and a GPU can have 140 GB.
+const CORE_DUMP_DEADLINE: Duration = Duration::from_secs(3600);
 
 pub(super) struct Channel {
     socket: UnixStream,
     worker: Child,
+    deadline: Duration,
     /// Whether killing the worker, and with it the program, is a fitting way out of a stuck call.
     owns_program: bool,
     /// Once an answer is missing, later ones cannot be matched with their requests.
@@ -34,13 +37,12 @@ fn lost(error: impl ToString) -> Error {
 impl Channel {
     pub fn open(owns_program: bool) -> Result<Self> {
         let (socket, workers_end) = UnixStream::pair().map_err(lost)?;
-        socket.set_read_timeout(Some(DEADLINE)).map_err(lost)?;
         // The standard streams are the program's, so the socket goes by its number.
         fcntl(&workers_end, FcntlArg::F_SETFD(FdFlag::empty())).map_err(lost)?;
         let mut command = Command::new(std::env::current_exe().map_err(lost)?);
         let worker =
             command.arg(worker::COMMAND).arg(workers_end.as_raw_fd().to_string()).spawn().map_err(lost)?;
-        Ok(Self { socket, worker, owns_program, failure: None })
+        Ok(Self { socket, worker, deadline: Duration::ZERO, owns_program, failure: None })
     }
 
     pub fn as_fd(&self) -> BorrowedFd<'_> {
@@ -50,6 +52,14 @@ impl Channel {
     /// Notices that come before the answer are added to `notices`.
     pub fn ask<T: DeserializeOwned>(&mut self, request: &Request, notices: &mut Vec<Notice>) -> Result<T> {
         self.failure.clone().map_or(Ok(()), Err)?;
+        let deadline = if matches!(request, Request::Gpu(GpuRequest::CoreDump(_))) {
+            CORE_DUMP_DEADLINE
+        } else {
+            DEADLINE
+        };
+        if std::mem::replace(&mut self.deadline, deadline) != deadline {
+            self.socket.set_read_timeout(Some(deadline)).map_err(lost)?;
+        }
         protocol::send(&self.socket, request).map_err(|error| self.give_up(lost(error)))?;
         loop {
             match self.receive()? {
@@ -75,7 +85,7 @@ impl Channel {
         protocol::receive(&self.socket).map_err(|error| {
             self.give_up(match error.kind() {
                 ErrorKind::WouldBlock => {
-                    Error::Timeout { task: "answer".into(), seconds: DEADLINE.as_secs() }
+                    Error::Timeout { task: "answer".into(), seconds: self.deadline.as_secs() }
                 }
                 ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => lost("it was killed or has crashed"),
                 _ => lost(error),

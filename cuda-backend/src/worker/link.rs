@@ -173,7 +173,9 @@ impl Link {
             }
             GpuRequest::Step(lane) => reply(api.step(lane)),
             GpuRequest::RunUntil(warp, pc) => reply(api.run_until(warp, pc)),
-            GpuRequest::ReportLaunches(wanted) => reply(api.report_launches(wanted)),
+            GpuRequest::ConvergenceStates(warp) => reply(api.convergence_states(warp)),
+            GpuRequest::CoreDump(path) => reply(api.write_core_dump(&path)),
+            GpuRequest::Experiment(warp, mask, pc) => reply(api.experiment(warp, mask, pc)),
         }
     }
 

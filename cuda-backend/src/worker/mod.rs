@@ -13,7 +13,7 @@ use std::os::unix::net::UnixStream;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
@@ -24,7 +24,7 @@ use self::link::Link;
 use crate::driver::event_signal;
 use crate::error::{Error, Result};
 use crate::host::{self, Cause, HostAddress, Linker, LoadedFile, Process, Tid, mapped_files};
-use crate::live::protocol::{self, GpuRequest, HostRequest, Message, Notice, Request, Start};
+use crate::live::protocol::{self, GpuRequest, HostRequest, Message, Notice, Request, Start, Watching};
 
 /// The hidden subcommand that makes the binary a worker. The number of its socket follows.
 pub const COMMAND: &str = "__worker";
@@ -38,8 +38,7 @@ pub fn run(socket: RawFd) -> io::Result<()> {
     // Blocked before the driver starts threads, which inherit the mask. The terminal's signals are for others.
     let watched = Signal::SIGCHLD | Signal::SIGTERM | Signal::SIGHUP;
     (watched | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTTOU | Signal::SIGTTIN).thread_block()?;
-    let signals =
-        SignalFd::with_flags(&SigSet::from(watched), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     let mut program = None;
     let result = serve(&socket, &signals, &mut program);
     if let Some(program) = program {
@@ -100,6 +99,11 @@ fn answer(program: &mut Option<Program>, request: Request) -> Result<Vec<u8>> {
         Request::Start { start, host_only } => {
             done(program.insert(Program::start(&start, host_only)?).process.pid())
         }
+        Request::Watch(watching) => {
+            let program = program.as_mut().ok_or_else(ended)?;
+            let is_new = std::mem::replace(&mut program.watching, watching) != watching;
+            reply(if is_new { program.apply_watching() } else { Ok(()) })
+        }
         Request::Detach => reply(program.take().ok_or_else(ended)?.detach()),
         Request::Kill => reply(program.take().map_or(Ok(()), Program::kill)),
         Request::Host(request) => answer_host(&mut program.as_mut().ok_or_else(ended)?.process, request),
@@ -151,6 +155,7 @@ struct Program {
     process: Process,
     is_attached: bool,
     host_only: bool,
+    watching: Watching,
     /// Watched until it has loaded libcuda.
     linker: Option<Linker>,
     link: Option<Link>,
@@ -162,7 +167,8 @@ impl Program {
             Start::Launch(launch) => (Process::launch(launch)?, false),
             Start::Attach(pid) => (Process::attach(*pid)?, true),
         };
-        let mut program = Self { process, is_attached, host_only, linker: None, link: None };
+        let mut program =
+            Self { process, is_attached, host_only, watching: Watching::default(), linker: None, link: None };
         program.watch_linker()?;
         if is_attached && let Some(libcuda) = program.find_libcuda()? {
             program.link = Some(handshake::attach(&mut program.process, libcuda)?);
@@ -200,6 +206,12 @@ impl Program {
         Ok(())
     }
 
+    fn apply_watching(&mut self) -> Result<()> {
+        let Some(link) = &self.link else { return Ok(()) };
+        link.api.report_launches(self.watching.launches)?;
+        link.libcuda.watch(&mut self.process, self.watching)
+    }
+
     fn notices(&mut self) -> Result<Vec<Notice>> {
         let mut notices: Vec<_> = self.link.iter_mut().flat_map(Link::notices).collect();
         while let Some(event) = self.process.poll()? {
@@ -222,6 +234,15 @@ impl Program {
     }
 
     fn on_hook(&mut self, tid: Tid, address: HostAddress) -> Result<Option<Notice>> {
+        if let Some(link) =
+            self.link.as_ref().filter(|link| link.libcuda.failure_hook().is_ok_and(|hook| hook == address))
+        {
+            return Ok(link
+                .libcuda
+                .describe_failure(&self.process)
+                .ok()
+                .map(|text| Notice::ApiFailure(tid, text)));
+        }
         if self.linker.as_ref().is_none_or(|linker| linker.hook != address) {
             return Ok(self.link.as_ref().filter(|link| link.has_contexts()).map(|_| Notice::Exiting(tid)));
         }
@@ -229,6 +250,9 @@ impl Program {
             if let Some(libcuda) = self.find_libcuda()? {
                 self.link = Some(handshake::launch(&mut self.process, libcuda)?);
                 self.watch_exit()?;
+                if self.watching != Watching::default() {
+                    self.apply_watching()?;
+                }
             }
             Ok(())
         };

@@ -10,9 +10,12 @@ use crate::lane::GpuThread;
 use crate::record::{Choice, DEFAULT_LIMIT, Granularity, Options, Recorder};
 use crate::session::Session;
 
-pub(super) const USAGE: &str = "cuda record FILE [to PLACE] [block] [instructions] [limit STEPS]";
 /// The command returns this often, so that the client can show progress and take a Ctrl-C.
 const SLICE: Duration = Duration::from_millis(500);
+
+fn usage() -> CommandError {
+    super::help::usage("cuda record")
+}
 
 pub(super) fn start(
     session: &mut Session,
@@ -21,7 +24,7 @@ pub(super) fn start(
 ) -> Result<Outcome, CommandError> {
     let lane = focus.map(|focus| session.lane(focus)).transpose()?.flatten().ok_or(CommandError::NoFocus)?;
     let block = (lane.grid.id, lane.warp.block);
-    let [path, ref rest @ ..] = *words else { return Err(CommandError::Usage(USAGE)) };
+    let [path, ref rest @ ..] = *words else { return Err(usage()) };
     let choice = Choice::Warps([lane.warp.first_thread / WARP_SIZE].into());
     let mut options =
         Options { path: path.into(), choice, to: None, granularity: Granularity::Line, limit: DEFAULT_LIMIT };
@@ -30,15 +33,9 @@ pub(super) fn start(
         match word {
             "block" => options.choice = Choice::WholeBlock,
             "instructions" => options.granularity = Granularity::Instruction,
-            "to" => {
-                options.to =
-                    Some(rest.next().and_then(|spot| spot.parse().ok()).ok_or(CommandError::Usage(USAGE))?)
-            }
-            "limit" => {
-                options.limit =
-                    rest.next().and_then(|limit| limit.parse().ok()).ok_or(CommandError::Usage(USAGE))?
-            }
-            _ => return Err(CommandError::Usage(USAGE)),
+            "to" => options.to = Some(rest.next().and_then(|spot| spot.parse().ok()).ok_or(usage())?),
+            "limit" => options.limit = rest.next().and_then(|limit| limit.parse().ok()).ok_or(usage())?,
+            _ => return Err(usage()),
         }
     }
     let writer = Writer::create(&options.path)?;
@@ -47,7 +44,7 @@ pub(super) fn start(
 }
 
 pub(super) fn go_on(session: &mut Session) -> Result<Outcome, CommandError> {
-    let mut recorder = session.recorder.take().ok_or(CommandError::Usage(USAGE))?;
+    let mut recorder = session.recorder.take().ok_or(usage())?;
     let started = Instant::now();
     while started.elapsed() < SLICE {
         if let Some(reason) =
@@ -65,6 +62,6 @@ pub(super) fn go_on(session: &mut Session) -> Result<Outcome, CommandError> {
 }
 
 pub(super) fn interrupt(session: &mut Session) -> Result<Outcome, CommandError> {
-    let recorder = session.recorder.take().ok_or(CommandError::Usage(USAGE))?;
+    let recorder = session.recorder.take().ok_or(usage())?;
     Ok(Outcome { has_moved: true, ..Outcome::text(recorder.finish(session, "an interrupt".into())? + "\n") })
 }
