@@ -1,7 +1,13 @@
 //! Tests that need a GPU. `scripts/gpu-test` runs them; elsewhere they are listed as ignored.
 
 mod attach;
+mod commands;
+mod conditions;
+#[path = "../support/inspection.rs"]
+mod inspection;
 mod launch;
+mod python;
+mod recording;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -25,7 +25,8 @@ pub fn gdbs() -> Vec<PathBuf> {
 
 pub fn with_time_limit(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("timeout");
-    command.args(["--kill-after=5", TIME_LIMIT]).arg(program).stdin(Stdio::null());
+    let limit = std::env::var("WARPSCOPE_TEST_TIME_LIMIT").unwrap_or(TIME_LIMIT.into());
+    command.args(["--kill-after=5", &limit]).arg(program).stdin(Stdio::null());
     command
 }
 

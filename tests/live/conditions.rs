@@ -1,0 +1,69 @@
+//! Conditions are tested on every lane.
+
+use crate::debug_build;
+use crate::support::debug;
+
+#[test]
+#[ignore = "needs a GPU"]
+fn one_lane_in_65536_is_found() {
+    let dialogue = [
+        ("break smooth.cu:48 if i == 65000", ""),
+        ("run", "block (253,0,0) thread (232,0,0)"),
+        ("continue", "exited normally"),
+    ];
+    debug(&["--", &debug_build("smooth"), "256"], &dialogue);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_float_condition_finds_its_lane() {
+    // The second is beyond our evaluator, so gdb is asked about each lane.
+    for (condition, blocks, lane) in [
+        ("value == 8000.0f", "16", "block (15,0,0) thread (160,0,0)"),
+        ("value == $wanted", "4", "block (2,0,0) thread (188,0,0)"),
+    ] {
+        let dialogue = [
+            ("set $wanted = 1400.0", ""),
+            (&format!("break smooth.cu:48 if {condition}"), ""),
+            ("run", lane),
+            ("continue", "exited normally"),
+        ];
+        debug(&["--", &debug_build("smooth"), blocks], &dialogue);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn late_blocks_are_found_or_warned_of() {
+    let blocks: Vec<u32> = (0..10).map(|n| 2000 + 229 * n).collect();
+    let in_any = blocks.iter().map(|block| format!("blockIdx.x == {block}")).collect::<Vec<_>>().join(" || ");
+    let breakpoint = format!("break smooth.cu:48 if ({in_any}) && threadIdx.x == 7");
+    let dialogue = [&[(&breakpoint[..], "")][..], &[("continue", ""); 11]].concat();
+    let transcript = &debug(&["--", &debug_build("smooth"), "4096"], &dialogue)[0];
+    let found = blocks
+        .iter()
+        .filter(|block| transcript.text.contains(&format!("block ({block},0,0) thread (7,0,0)")))
+        .count();
+    assert!(found >= 9, "found {found}");
+    if found < 10 {
+        transcript.has("may have been missed");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn ignore_counts_and_dprintf_count_lanes() {
+    let dialogue = [
+        ("break smooth.cu:48", ""),
+        ("ignore 1 100", ""),
+        ("dprintf smooth.cu:42,\"odd %d\\n\", i", ""),
+        ("run", "hit Breakpoint 1"),
+        ("info breakpoints", "already hit 101 times"),
+        ("continue", "exited normally"),
+    ];
+    let text = &debug(&["--", &debug_build("smooth"), "1"], &dialogue)[0].text;
+    let mut printed: Vec<u32> =
+        text.lines().filter_map(|line| line.strip_prefix("odd ")?.parse().ok()).collect();
+    printed.sort_unstable();
+    assert_eq!(printed, (1..256).step_by(2).collect::<Vec<_>>());
+}
