@@ -1,0 +1,118 @@
+//! `warpscope gdb` in a real pseudo-terminal, which gdb and the program share.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+use std::process::Child;
+
+use nix::fcntl::OFlag;
+use nix::pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt};
+use nix::sys::termios::{LocalFlags, tcgetattr};
+
+use crate::harness::*;
+use crate::support::*;
+
+const CTRL_C: &str = "\x03";
+
+struct Terminal {
+    master: PtyMaster,
+    session: Child,
+    unread: String,
+}
+
+impl Terminal {
+    fn debug(gdb: &Path, target: &[&str]) -> Self {
+        let master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
+        grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
+        let name = ptsname_r(&master).unwrap();
+        let slave = || {
+            use std::os::unix::fs::OpenOptionsExt;
+            File::options().read(true).write(true).custom_flags(nix::libc::O_NOCTTY).open(&name).unwrap()
+        };
+        let mut command = with_time_limit("setsid");
+        command.arg("--ctty").arg(binary()).args(["gdb", "-nx", "--gdb"]).arg(gdb);
+        command.args(["-ex", "set confirm off", "-ex", "set height 0", "-ex", "set width 0"]).args(target);
+        command.env("TERM", "dumb").env_remove("DEBUGINFOD_URLS");
+        let session = command.stdin(slave()).stdout(slave()).stderr(slave()).spawn().unwrap();
+        let mut terminal = Self { master, session, unread: String::new() };
+        terminal.expect("(gdb) ");
+        terminal
+    }
+
+    fn press(&mut self, keys: &str) -> &mut Self {
+        self.master.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    #[track_caller]
+    fn expect(&mut self, text: &str) -> &mut Self {
+        while !self.unread.contains(text) {
+            let mut bytes = [0; 4096];
+            let count = self.master.read(&mut bytes).unwrap_or(0);
+            assert!(count > 0, "the terminal closed without showing `{text}`");
+            let shown = String::from_utf8_lossy(&bytes[..count]);
+            print!("{shown}");
+            self.unread += &shown;
+        }
+        self.unread = self.unread.split_once(text).unwrap().1.into();
+        self
+    }
+
+    #[track_caller]
+    fn expect_then_prompt(&mut self, text: &str) -> &mut Self {
+        self.expect(text).expect("(gdb) ")
+    }
+
+    #[track_caller]
+    fn quit(mut self) {
+        self.press("quit\n");
+        assert_eq!(self.session.wait().unwrap().code(), Some(0));
+        let modes = tcgetattr(&self.master).unwrap().local_flags;
+        assert!(modes.contains(LocalFlags::ECHO | LocalFlags::ICANON), "{modes:?}");
+    }
+}
+
+#[test]
+fn the_program_reads_the_terminal_and_ctrl_c_stops_it() {
+    for gdb in gdbs() {
+        let mut terminal = Terminal::debug(&gdb, &["--", &scenes(), "echo"]);
+        terminal.press("continue\n").expect("on a terminal");
+        terminal.press("first\n").expect("heard first");
+        terminal.press(CTRL_C).expect_then_prompt("received signal SIGINT");
+        terminal.press("print total\n").expect_then_prompt("$1 = 1");
+        terminal.press("print total = 6\n").expect_then_prompt("$2 = 6");
+        // The program starts afresh, and says when it has the terminal.
+        terminal.press("run\n").expect("on a terminal");
+        terminal.press("second\n").expect("heard second");
+        terminal.press("end\n").expect_then_prompt("exited with code 01");
+        terminal.quit();
+    }
+}
+
+#[test]
+fn ctrl_c_at_the_prompt_ends_nothing() {
+    for gdb in gdbs() {
+        let mut terminal = Terminal::debug(&gdb, &["--", &scenes(), "exit", "5"]);
+        terminal.press(CTRL_C).expect_then_prompt("Quit");
+        terminal.press("continue\n").expect_then_prompt("exited with code 05");
+        terminal.quit();
+    }
+}
+
+#[test]
+fn ctrl_c_stops_an_attached_program_without_reaching_it() {
+    for gdb in gdbs() {
+        let mut program = echoing_program();
+        let mut terminal = Terminal::debug(&gdb, &["--pid", &program.pid.to_string()]);
+        for line in ["first", "second"] {
+            terminal.press("continue\n").expect("Continuing.");
+            program.type_line(line);
+            program.wait_for(line);
+            terminal.press(CTRL_C).expect_then_prompt("received signal SIGINT");
+        }
+        terminal.press("print total\n").expect_then_prompt("$1 = 2");
+        terminal.quit();
+        program.type_line("end");
+        assert_eq!(program.finish().status, Some(2));
+    }
+}

@@ -1,0 +1,42 @@
+// Loads libcuda as the CUDA runtime does. usage: driver_user LIBCUDA STEP...
+// A STEP is `load`, `init`, or `wait`, which answers each line of input with the driver's flags until `end`.
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+static void *libcuda;
+
+static unsigned flag(const char *name) {
+    return libcuda ? *(unsigned *)dlsym(libcuda, name) : 0;
+}
+
+// A place for a breakpoint.
+void started(void) {
+    puts("CUDA has started");
+}
+
+static void answer_lines(void) {
+    char line[100];
+    puts("waiting");
+    while (fgets(line, sizeof line, stdin) && strcmp(line, "end\n") != 0)
+        printf("flags: ipc=%u capabilities=%u initialized=%u\n", flag("cudbgIpcFlag"),
+               flag("cudbgDebuggerCapabilities"), flag("cudbgDebuggerInitialized"));
+}
+
+int main(int argc, char **argv) {
+    // Ubuntu lets only an ancestor attach, unless the program allows more.
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    for (int i = 2; i < argc; ++i) {
+        if (strcmp(argv[i], "load") == 0) {
+            libcuda = dlopen(argv[1], RTLD_NOW);
+        } else if (strcmp(argv[i], "init") == 0) {
+            ((int (*)(unsigned))dlsym(libcuda, "cuInit"))(0);
+            started();
+        } else {
+            answer_lines();
+        }
+    }
+    return 0;
+}

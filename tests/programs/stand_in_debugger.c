@@ -1,0 +1,172 @@
+// The side of the stand-in that runs in the debugger: the API's table, with one device that has no warps.
+#define _GNU_SOURCE
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "stand_in.h"
+
+static int events, acknowledgements, requests;
+static CUDBGNotifyNewEventCallback41 callback;
+static _Atomic CUDBGEventKind pending;
+static bool is_acknowledgement_owed, is_suspended;
+
+static CUDBGResult noted(const char *call) {
+    journal("%s", call);
+    return CUDBG_SUCCESS;
+}
+
+static void *await_events(void *unused) {
+    for (;;) {
+        pending = receive_byte(events);
+        callback(NULL);
+    }
+    return unused;
+}
+
+static CUDBGResult initialize(void) {
+    events = open_pipe(EVENTS);
+    acknowledgements = open_pipe(ACKNOWLEDGEMENTS);
+    requests = open_pipe(REQUESTS);
+    noted("initialize");
+    send_byte(requests, CONNECT);
+    return CUDBG_SUCCESS;
+}
+
+static CUDBGResult set_callback(CUDBGNotifyNewEventCallback41 function) {
+    callback = function;
+    start_thread("cuda-events", await_events);
+    return CUDBG_SUCCESS;
+}
+
+static CUDBGResult set_launch_mode(CUDBGKernelLaunchNotifyMode mode) {
+    return noted(mode == CUDBG_KNL_LAUNCH_NOTIFY_DEFER ? "defer launches" : "report launches");
+}
+
+static CUDBGResult next_event(CUDBGEventQueueType queue, CUDBGEvent *event) {
+    memset(event, 0, sizeof *event);
+    if (queue != CUDBG_EVENT_QUEUE_TYPE_SYNC || !(event->kind = atomic_exchange(&pending, CUDBG_EVENT_INVALID)))
+        return CUDBG_ERROR_NO_EVENT_AVAILABLE;
+    if (event->kind == CUDBG_EVENT_CTX_CREATE) {
+        event->cases.contextCreate.context = 0xc0;
+        is_acknowledgement_owed = true;
+    }
+    return CUDBG_SUCCESS;
+}
+
+static CUDBGResult acknowledge(void) {
+    if (is_acknowledgement_owed)
+        send_byte(acknowledgements, 0);
+    is_acknowledgement_owed = false;
+    return CUDBG_SUCCESS;
+}
+
+static CUDBGResult suspend(uint32_t device) {
+    if (device != 0 || is_suspended)
+        return device ? CUDBG_ERROR_INVALID_DEVICE : CUDBG_ERROR_SUSPENDED_DEVICE;
+    is_suspended = true;
+    return noted("suspendDevice");
+}
+
+static CUDBGResult resume(uint32_t device) {
+    if (device != 0 || !is_suspended)
+        return device ? CUDBG_ERROR_INVALID_DEVICE : CUDBG_ERROR_RUNNING_DEVICE;
+    is_suspended = false;
+    return noted("resumeDevice");
+}
+
+static CUDBGResult request_cleanup(uint32_t flags) {
+    journal("requestCleanupOnDetach flags=%u", flags);
+    send_byte(requests, CLEAN_UP);
+    return CUDBG_SUCCESS;
+}
+
+static CUDBGResult clear_attach_state(void) {
+    return noted("clearAttachState");
+}
+
+static CUDBGResult finalize(void) {
+    return noted(is_suspended ? "finalize with the device suspended" : "finalize");
+}
+
+static CUDBGResult count_devices(uint32_t *count) {
+    *count = 1;
+    return CUDBG_SUCCESS;
+}
+
+static CUDBGResult count_one(uint32_t, uint32_t *count) {
+    return count_devices(count);
+}
+
+static CUDBGResult device_name(uint32_t, char *name, uint32_t size) {
+    snprintf(name, size, "Stand-in");
+    return CUDBG_SUCCESS;
+}
+
+static CUDBGResult sm_type(uint32_t, char *name, uint32_t size) {
+    snprintf(name, size, "sm_90");
+    return CUDBG_SUCCESS;
+}
+
+static CUDBGResult info_sizes(uint32_t, CUDBGDeviceInfoSizes *sizes) {
+    *sizes = (CUDBGDeviceInfoSizes){.requiredBufferSize = sizeof(CUDBGDeviceInfo) + sizeof(CUDBGSMInfo),
+                                    .deviceInfoSize = sizeof(CUDBGDeviceInfo),
+                                    .smInfoSize = sizeof(CUDBGSMInfo)};
+    return CUDBG_SUCCESS;
+}
+
+static CUDBGResult device_info(uint32_t, CUDBGDeviceInfoQueryType_t, void *buffer, uint32_t size, uint32_t *used) {
+    *used = sizeof(CUDBGDeviceInfo) + sizeof(CUDBGSMInfo);
+    memset(buffer, 0, size);
+    return is_suspended ? CUDBG_SUCCESS : CUDBG_ERROR_RUNNING_DEVICE;
+}
+
+static CUDBGResult exception_state(uint32_t, uint64_t *mask, uint32_t words) {
+    memset(mask, 0, words * sizeof *mask);
+    return CUDBG_SUCCESS;
+}
+
+static CUDBGResult unsupported(void) {
+    return CUDBG_ERROR_NOT_SUPPORTED;
+}
+
+static union {
+    struct CUDBGAPI_st named;
+    CUDBGResult (*slots[sizeof(struct CUDBGAPI_st) / sizeof(void *)])(void);
+} table = {{
+    .initialize = initialize,
+    .finalize = finalize,
+    .suspendDevice = suspend,
+    .resumeDevice = resume,
+    .setNotifyNewEventCallback41 = set_callback,
+    .setKernelLaunchNotificationMode = set_launch_mode,
+    .getNextEvent = next_event,
+    .acknowledgeSyncEvents = acknowledge,
+    .requestCleanupOnDetach = request_cleanup,
+    .clearAttachState = clear_attach_state,
+    .getNumDevices = count_devices,
+    .getNumSMs = count_one,
+    .getNumWarps = count_one,
+    .getDeviceName = device_name,
+    .getSmType = sm_type,
+    .getDeviceInfoSizes = info_sizes,
+    .getDeviceInfo = device_info,
+    .readDeviceExceptionState = exception_state,
+}};
+
+CUDBGResult cudbgGetAPIVersion(uint32_t *major, uint32_t *minor, uint32_t *revision) {
+    int fields = sscanf(getenv("STAND_IN_VERSION"), "%u.%u.%u", major, minor, revision);
+    return fields == 3 ? CUDBG_SUCCESS : CUDBG_ERROR_UNKNOWN;
+}
+
+CUDBGResult cudbgGetAPI(uint32_t major, uint32_t minor, uint32_t revision, CUDBGAPI *api) {
+    journal("cudbgGetAPI %u.%u.%u", major, minor, revision);
+    if (cudbgApiClientPid != (uint32_t)getpid() || cudbgApiClientRevision != revision || cudbgSessionId != 0)
+        return CUDBG_ERROR_UNINITIALIZED;
+    for (size_t slot = 0; slot < sizeof table.slots / sizeof *table.slots; ++slot)
+        if (!table.slots[slot])
+            table.slots[slot] = unsupported;
+    *api = &table.named;
+    return CUDBG_SUCCESS;
+}

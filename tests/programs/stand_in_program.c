@@ -1,0 +1,106 @@
+// The side of the stand-in that runs in the debugged program.
+#define _GNU_SOURCE
+#include <string.h>
+#include <unistd.h>
+
+#include "stand_in.h"
+
+uint32_t cudbgIpcFlag, cudbgApiClientPid, cudbgApiClientRevision, cudbgSessionId = 99;
+uint32_t cudbgDebuggerCapabilities, cudbgDebuggerInitialized, cudbgResumeForAttachDetach;
+uint64_t cudbgReportedDriverInternalErrorCode;
+#ifndef WITHOUT_DESCRIPTOR
+int32_t cudbgInitiateDebuggerAttachProcedureFd = -1;
+#endif
+
+static int events, acknowledgements, requests, attach_pipe[2];
+static char *attach_results;
+static bool has_started;
+
+static void journal_client(const char *occasion) {
+    bool has_client = cudbgApiClientPid != 0 && cudbgApiClientPid != (uint32_t)getpid();
+    journal("%s client=%s revision=%u session=%u capabilities=%#x ipc=%u", occasion, has_client ? "yes" : "no",
+            cudbgApiClientRevision, cudbgSessionId, cudbgDebuggerCapabilities, cudbgIpcFlag);
+}
+
+// The thread is held until the debugger acknowledges.
+static void report(CUDBGEventKind kind) {
+    send_byte(events, kind);
+    receive_byte(acknowledgements);
+}
+
+// Like the driver's, this thread stays after a detach. It answers only while the program runs.
+static void *serve_debugger(void *unused) {
+    for (;;) {
+        if (receive_byte(requests) == CLEAN_UP) {
+            journal("detach complete");
+            send_byte(events, CUDBG_EVENT_DETACH_COMPLETE);
+        } else if (cudbgResumeForAttachDetach) {
+            report(CUDBG_EVENT_CTX_CREATE);
+            journal("attach complete");
+            send_byte(events, CUDBG_EVENT_ATTACH_COMPLETE);
+        }
+    }
+    return unused;
+}
+
+static void admit_debugger(void) {
+    static bool is_serving;
+    cudbgDebuggerInitialized = 1;
+    if (!is_serving)
+        start_thread("cuda-debugger", serve_debugger);
+    is_serving = true;
+}
+
+// The debugger has a breakpoint here.
+void cudbgReportAttachProcedureFinished(void) {}
+
+// The driver's first thread, which is idle unless a debugger writes to the descriptor.
+static void *await_attach(void *unused) {
+    for (;;) {
+        receive_byte(attach_pipe[0]);
+        journal_client("descriptor");
+        cudbgResumeForAttachDetach = RESUME_FLAGS;
+        admit_debugger();
+        cudbgReportAttachProcedureFinished();
+    }
+    return unused;
+}
+
+void cudbgApiAttach(void) {
+    journal_client("cudbgApiAttach");
+    uint64_t result = attach_results ? strtoull(attach_results, &attach_results, 0) : 0;
+    if (result != 0) {
+        // Success leaves the variable alone, so a debugger must clear it before it tries again.
+        cudbgReportedDriverInternalErrorCode = result;
+    } else if (has_started) {
+        cudbgResumeForAttachDetach = RESUME_FLAGS;
+        admit_debugger();
+    }
+}
+
+void cudbgApiDetach(void) {
+    journal("cudbgApiDetach");
+    cudbgResumeForAttachDetach = has_started ? RESUME_FLAGS : 0;
+}
+
+int cuInit(unsigned flags) {
+    events = open_pipe(EVENTS);
+    acknowledgements = open_pipe(ACKNOWLEDGEMENTS);
+    requests = open_pipe(REQUESTS);
+    attach_results = getenv("STAND_IN_ATTACH");
+    if (pipe(attach_pipe) != 0)
+        abort();
+    start_thread("cuda-first", await_attach);
+#ifndef WITHOUT_DESCRIPTOR
+    if (attach_results && strcmp(attach_results, "descriptor") == 0)
+        cudbgInitiateDebuggerAttachProcedureFd = attach_pipe[1];
+#endif
+    has_started = true;
+    journal_client("cuInit");
+    if (cudbgIpcFlag) {
+        admit_debugger();
+        report(CUDBG_EVENT_CTX_CREATE);
+        journal("context acknowledged");
+    }
+    return flags;
+}
