@@ -36,7 +36,7 @@ impl Client {
     }
 
     #[track_caller]
-    fn is_still_served(mut self) {
+    fn assert_still_served(mut self) {
         assert!(self.ask(b"?").starts_with('T'));
         assert!(self.ask(b"g").len() > 16);
         drop(self.socket);
@@ -55,7 +55,7 @@ fn for_a_dump_and_a_program(test: impl Fn(&mut Client)) {
         assert!(client.ask(b"qSupported:multiprocess+").contains("PacketSize="));
         assert!(client.ask(b"?").starts_with('T'));
         test(&mut client);
-        client.is_still_served();
+        client.assert_still_served();
     }
 }
 
