@@ -50,6 +50,7 @@ fn normalized(answer: &str) -> String {
     let text = mask(&text, "0x7f", |c| c.is_ascii_hexdigit());
     let text = mask(&text, "0x00007f", |c| c.is_ascii_hexdigit());
     let text = mask(&text, "Thread ", |c| c.is_ascii_digit() || c == '.');
+    let text = mask(&text, "Switching to thread ", |c| c.is_ascii_digit());
     mask(&text, "process ", |c| c.is_ascii_digit())
 }
 
