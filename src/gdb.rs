@@ -11,7 +11,7 @@ use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 use warpscope_debugger::Target;
 use warpscope_debugger::backend::host::Streams;
-use warpscope_stub::{GDB_SCRIPT, Server, Settings};
+use warpscope_stub::{Server, Settings, gdb_script};
 
 use crate::status::{CANNOT_DEBUG, WrongCall};
 use crate::target::TargetOptions;
@@ -94,6 +94,7 @@ pub async fn start(
     let _interrupts = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
     let settings = Settings { host_only, streams: Streams::Inherited, gdb_has_arguments: true };
     let mut server = Server::new(Some(target), settings)?;
+    server.warning().inspect(|warning| eprintln!("warpscope: warning: {warning}"));
     let folder = crate::listen::private_folder()?;
     let listener = UnixListener::bind(folder.path().join("socket"))
         .context("cannot make a socket in the temporary folder")?;
@@ -131,7 +132,7 @@ fn command(
     for folder in &client.directory {
         command.arg("-d").arg(folder);
     }
-    for (name, text) in [("settings.gdb", SETTINGS), ("warpscope.py", GDB_SCRIPT)] {
+    for (name, text) in [("settings.gdb", SETTINGS), ("warpscope.py", &gdb_script())] {
         std::fs::write(folder.join(name), text)?;
         command.arg("-ix").arg(folder.join(name));
     }

@@ -1,12 +1,25 @@
-"""The `cuda` commands for gdb. The server does the work; this passes each command on."""
+"""warpscope's commands for gdb.
+
+The server does the work. This passes commands on, tells the server what the remote protocol leaves out,
+and mends what gdb does to breakpoints in code that comes and goes. warpscope appends a call of `install`.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import math
+import re
+from collections.abc import Iterator
+
 import gdb
+import gdb.disassembler
+
+GPU_CODE = range(0xC0DE_0000_0000, 0x1_0000_0000_0000)
+INSTRUCTION_SIZE = 16
 
 
-def ask(command: str) -> tuple[str, int | None]:
-    """Runs a command in the server. Returns its text and the thread to select."""
+def exchange(command: str) -> tuple[str, str, str]:
+    """Runs a command in the server. Returns a status, a text and the thread to select."""
     connection = gdb.selected_inferior().connection
     if not isinstance(connection, gdb.RemoteTargetConnection):
         raise gdb.GdbError("gdb is not connected to warpscope.")
@@ -15,34 +28,205 @@ def ask(command: str) -> tuple[str, int | None]:
         raise gdb.GdbError("The remote server is not warpscope.")
     status, encoded, thread = answer.split(",")
     text = bytes.fromhex(encoded).decode()
-    if status != "ok":
+    if status == "error":
         raise gdb.GdbError(text)
-    return text, int(thread) if thread else None
+    return status, text, thread
 
 
-def tell_selection() -> None:
-    """gdb tells the server of its selected thread only when it next reads from it."""
-    thread = gdb.selected_thread()
-    if thread is not None:
-        ask(f"select {thread.ptid[1]}")
+def see_through(status: str, text: str, from_tty: bool) -> str:
+    """Keeps a long command going, and shows its progress."""
+    try:
+        while status == "unfinished":
+            if from_tty:
+                gdb.write(f"{text.strip()}   \r", gdb.STDERR)
+                gdb.flush(gdb.STDERR)
+            status, text, _ = exchange("go-on")
+    except KeyboardInterrupt:
+        text = exchange("interrupt")[1]
+    gdb.execute("maintenance flush register-cache", to_string=True)
+    gdb.execute("maintenance flush dcache", to_string=True)
+    return text
+
+
+def run_in_server(command: str, from_tty: bool) -> None:
+    selected = gdb.selected_thread()
+    # gdb tells the server of its selected thread only when it next reads from it.
+    if selected is not None:
+        exchange(f"select {selected.ptid[1]}")
+    status, text, wanted = exchange(command)
+    gdb.write(text if status == "ok" else see_through(status, text, from_tty))
+    # Listing the threads makes gdb find a new one.
+    for thread in gdb.selected_inferior().threads() if wanted else ():
+        if thread.ptid[1] == int(wanted):
+            thread.switch()
+    if wanted or status != "ok":
+        gdb.execute("frame")
 
 
 class Forwarded(gdb.Command):
-    def __init__(self, name: str, summary: str) -> None:
-        self.__doc__ = summary
-        self.name = name
-        super().__init__(name, gdb.COMMAND_STATUS)
+    def __init__(self, name: str, doc: str, words: list[str], is_prefix: bool) -> None:
+        self.__doc__, self.name, self.words = doc, name, words
+        super().__init__(name, gdb.COMMAND_STATUS, prefix=is_prefix)
 
     def invoke(self, argument: str, from_tty: bool) -> None:
-        tell_selection()
-        text, wanted = ask(f"{self.name} {argument}")
-        gdb.write(text)
-        # Listing the threads makes gdb find a new one.
-        for thread in gdb.selected_inferior().threads() if wanted else ():
-            if thread.ptid[1] == wanted:
-                thread.switch()
-                gdb.execute("frame")
+        run_in_server(f"{self.name} {argument}", from_tty)
+
+    def complete(self, text: str, word: str | None) -> list[str]:
+        return [known for known in self.words if known.startswith(word or "")]
 
 
-Forwarded("cuda", "Show or change the GPU lane in focus.\nUsage: cuda block (X,Y,Z) thread (X,Y,Z)")
-Forwarded("info cuda", "Show the state of the GPU.")
+class CoreDump(gdb.Command):
+    """Save a core dump: of the GPU if a lane is selected, and otherwise of the host.
+    Usage: gcore [FILE]"""
+
+    def __init__(self) -> None:
+        super().__init__("gcore", gdb.COMMAND_FILES, gdb.COMPLETE_FILENAME)
+
+    def invoke(self, argument: str, from_tty: bool) -> None:
+        if gdb.newest_frame().pc() in GPU_CODE:
+            run_in_server(f"cuda gcore {argument}", from_tty)
+        else:
+            gdb.execute(f"generate-core-file {argument}", from_tty)
+
+
+class Sass(gdb.disassembler.Disassembler):
+    def __call__(self, info: gdb.disassembler.DisassembleInfo) -> gdb.disassembler.DisassemblerResult | None:
+        if info.address not in GPU_CODE:
+            return None
+        length = INSTRUCTION_SIZE - info.address % INSTRUCTION_SIZE
+        return gdb.disassembler.DisassemblerResult(length, exchange(f"sass {info.address}")[1])
+
+
+class Float8:
+    """Prints CUDA's and PyTorch's 8-bit floats. gdb itself has types for the 16-bit ones."""
+
+    NAMES = re.compile(r"(?:__nv_fp8(?:x\d)?_|c10::Float8_)(e4m3|e5m2)(?:fn)?")
+
+    def __init__(self, value: gdb.Value, fraction_bits: int) -> None:
+        self.bits, self.count = int(value[value.type.fields()[0]]), value.type.sizeof
+        self.fraction_bits = fraction_bits
+
+    @classmethod
+    def lookup(cls, value: gdb.Value) -> Float8 | None:
+        bare = value.type.strip_typedefs()
+        match = cls.NAMES.fullmatch(bare.tag or "")
+        return cls(value.cast(bare), int(match[1][-1])) if match else None
+
+    def decode(self, byte: int) -> float:
+        exponent, fraction = divmod(byte & 0x7F, 1 << self.fraction_bits)
+        bias = (1 << (6 - self.fraction_bits)) - 1
+        magnitude = math.ldexp(fraction + ((exponent > 0) << self.fraction_bits), max(exponent, 1) - bias - self.fraction_bits)
+        if byte & 0x7F == 0x7F or self.fraction_bits == 2 and exponent == 31:
+            magnitude = math.nan if fraction else math.inf
+        return -magnitude if byte & 0x80 else magnitude
+
+    def to_string(self) -> str:
+        numbers = [f"{self.decode(self.bits >> 8 * n & 0xFF):.9g}" for n in range(self.count)]
+        return numbers[0] if self.count == 1 else "{" + ", ".join(numbers) + "}"
+
+
+class Breakpoints:
+    """Keeps the server informed of the user's breakpoints."""
+
+    GOES_ON = re.compile(r"^\s*(c|cont|continue)\s*$", re.MULTILINE)
+
+    def __init__(self) -> None:
+        self.told: str | None = None
+        self.suspended: list[gdb.Breakpoint] = []
+
+    @staticmethod
+    def of_code() -> list[gdb.Breakpoint]:
+        return [found for found in gdb.breakpoints() if found.is_valid() and found.expression is None]
+
+    def describe(self, breakpoint: gdb.Breakpoint) -> Iterator[str]:
+        """Says where every lane counts, with a condition that gdb may be unable to compile, and what has not bound."""
+        is_dprintf = breakpoint.type not in (gdb.BP_BREAKPOINT, gdb.BP_HARDWARE_BREAKPOINT)
+        counts_lanes = breakpoint.condition or breakpoint.ignore_count or is_dprintf or self.GOES_ON.search(breakpoint.commands or "")
+        on_gpu = [location for location in breakpoint.locations if location.address in GPU_CODE]
+        for location in on_gpu:
+            yield f"{'lanes' if counts_lanes else 'plain'} {location.address} {breakpoint.condition or ''}"
+        place = re.sub(r"^-source (\S+) -line |^-function ", lambda m: f"{m[1]}:" if m[1] else "", breakpoint.location or "")
+        line = re.search(r"\.cuh?:(\d+)$", place)
+        # Without GPU code for a line, gdb slides on to a line of the host stub.
+        has_slid = line and all(location.source and location.source[1] != int(line[1]) for location in breakpoint.locations)
+        if re.fullmatch(r"[A-Za-z_][\w:<>, ]*(?<!:)", place) and not re.search(r":\d+$", place):
+            yield f"named {breakpoint.number} {place}"
+        if place and not on_gpu and not breakpoint.hit_count and (breakpoint.pending or has_slid):
+            yield f"unbound {breakpoint.number} {place}"
+
+    def tell(self, _event: object = None) -> None:
+        enabled = [found for found in self.of_code() if found.enabled]
+        report = "\n".join(line for found in enabled for line in self.describe(found))
+        if report != self.told:
+            with contextlib.suppress(gdb.error, gdb.GdbError):
+                exchange(f"breakpoints\n{report}")
+                self.told = report
+
+    def suspend(self) -> None:
+        """For before a new run. gdb would disable these for good, in the time before their code is back."""
+        for found in self.of_code():
+            if found.enabled and found.locations and all(location.address in GPU_CODE for location in found.locations):
+                found.enabled = False
+                self.suspended.append(found)
+
+    def restore(self, _event: object = None) -> None:
+        for found in [found for found in self.suspended if not found.is_valid() or found.enabled or self.has_code(found)]:
+            self.suspended.remove(found)
+            if found.is_valid():
+                found.enabled = True
+
+    @staticmethod
+    def has_code(breakpoint: gdb.Breakpoint) -> bool:
+        try:
+            return bool(gdb.decode_line(breakpoint.location or "")[1])
+        except gdb.error:
+            return False
+
+
+class BeforeRun(gdb.Command):
+    """Prepare for a new run. The hooks of run, start and starti call this."""
+
+    def __init__(self, breakpoints: Breakpoints) -> None:
+        self.breakpoints = breakpoints
+        super().__init__("warpscope-before-run", gdb.COMMAND_MAINTENANCE)
+
+    def invoke(self, argument: str, from_tty: bool) -> None:
+        self.breakpoints.suspend()
+        # The program was started for the first prompt. If it has not run yet, gdb need not ask before ending it.
+        with contextlib.suppress(gdb.GdbError):
+            if exchange("is-untouched")[1] == "yes":
+                gdb.execute("with confirm off -- kill", to_string=True)
+
+
+def find_shadows_again(_event: object) -> None:
+    """After an exec, gdb does not read the new vDSO, in which the server offers the JIT interface."""
+    with contextlib.suppress(gdb.error, gdb.GdbError):
+        address = exchange("unread-vdso")[1]
+        if address:
+            gdb.execute(f"add-symbol-file-from-memory {address}", to_string=True)
+
+
+def install(commands: list[tuple[str, str, str, str]]) -> None:
+    """Each command has a name, its arguments, a summary and the words that complete it."""
+    groups = [("info cuda", "COMMAND", "Show the state of the GPU", ""), ("set cuda", "SETTING VALUE", "Change how the GPU is debugged", "")]
+    for name, arguments, summary, words in groups + commands:
+        usage = f"{summary}.\nUsage: {name} {arguments}"
+        children = [other.split()[-1] for other, *_ in commands if other.startswith(f"{name} ")]
+        # As a subcommand, `cuda lanes` would take the abbreviation `cuda lane`.
+        if name == "cuda":
+            usage += "".join(f"\n\n{other} {its_arguments}\n{its_summary}." for other, its_arguments, its_summary, _ in commands if other.startswith("cuda "))
+        if not name.startswith("cuda "):
+            Forwarded(name, usage, words.split() + children, is_prefix=bool(children) and name != "cuda")
+    CoreDump()
+    gdb.disassembler.register_disassembler(Sass("SASS"), "i386:x86-64")
+    gdb.pretty_printers.append(Float8.lookup)
+
+    breakpoints = Breakpoints()
+    BeforeRun(breakpoints)
+    for command in ("run", "start", "starti"):
+        gdb.execute(f"define hook-{command}\nwarpscope-before-run\nend")
+    events = gdb.events
+    for registry in (events.breakpoint_created, events.breakpoint_modified, events.breakpoint_deleted, events.stop):
+        registry.connect(breakpoints.tell)
+    events.new_objfile.connect(find_shadows_again)
+    events.new_objfile.connect(breakpoints.restore)

@@ -1,6 +1,6 @@
 //! One cubin: its functions and code, and its debug information, parsed when first asked for.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::{Add, Range, Sub};
 use std::sync::OnceLock;
 
@@ -59,6 +59,8 @@ pub struct Function {
     pub name: String,
     pub range: CodeRange,
     pub is_kernel: bool,
+    /// A kernel's count covers the functions that it calls.
+    pub registers: Option<u32>,
     /// Empty unless this is a kernel.
     pub parameters: Vec<Parameter>,
 }
@@ -75,7 +77,7 @@ pub struct Cubin {
     debug_info: OnceLock<Result<DebugInfo>>,
     register_maps: OnceLock<Result<RegisterMaps>>,
     frames: OnceLock<Result<FrameTable>>,
-    assertion_calls: OnceLock<Result<HashSet<CodeOffset>>>,
+    relocations: OnceLock<Result<HashMap<CodeOffset, String>>>,
 }
 
 impl Cubin {
@@ -94,7 +96,7 @@ impl Cubin {
             debug_info: OnceLock::new(),
             register_maps: OnceLock::new(),
             frames: OnceLock::new(),
-            assertion_calls: OnceLock::new(),
+            relocations: OnceLock::new(),
         })
     }
 
@@ -159,9 +161,13 @@ impl Cubin {
     /// Whether the call at `pc` reports a failed assertion. The driver's handler never returns, and
     /// overwrites the registers that other callees keep.
     pub(crate) fn is_assertion_call(&self, pc: CodeOffset) -> bool {
-        let calls =
-            self.parsed(&self.assertion_calls, |elf| elf.references_to(&self.layout, b"__assert_fail"));
-        calls.is_ok_and(|calls| calls.contains(&pc.aligned()))
+        self.relocation_at(pc) == Some("__assert_fail")
+    }
+
+    /// The symbol whose address the driver puts into the instruction at `pc`.
+    pub fn relocation_at(&self, pc: CodeOffset) -> Option<&str> {
+        let all = self.parsed(&self.relocations, |elf| elf.code_relocations(&self.layout)).ok()?;
+        all.get(&pc.aligned()).map(String::as_str)
     }
 
     /// The source place of `pc` and of each call that was inlined to get there, innermost first.
@@ -184,6 +190,7 @@ impl Cubin {
 fn functions(elf: &Elf, layout: &Layout) -> Result<Vec<Function>> {
     const KERNEL_FLAG: u8 = 0x10;
     let info: HashMap<_, _> = elf.sections_named(".nv.info.").map(|(_, name, data)| (name, data)).collect();
+    let register_counts = attributes::register_counts(elf.section(".nv.info"));
     let mut found = Vec::new();
     for (index, symbol) in elf.symbols.enumerate().filter(|(_, s)| s.st_type() == object::elf::STT_FUNC) {
         let Some(start) = elf.code_offset(layout, index) else { continue };
@@ -192,6 +199,7 @@ fn functions(elf: &Elf, layout: &Layout) -> Result<Vec<Function>> {
             name: String::from_utf8_lossy(name).into_owned(),
             range: start..start + symbol.st_size(LE).min(u32::MAX.into()),
             is_kernel: symbol.st_other().0 & KERNEL_FLAG != 0,
+            registers: register_counts.get(&index.0).copied(),
             parameters: info.get(name).map(|section| attributes::parameters(section)).unwrap_or_default(),
         });
     }

@@ -1,6 +1,6 @@
 //! The ELF container of a cubin, and its relocations.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, Rel, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
@@ -116,20 +116,22 @@ impl<'a> Elf<'a> {
         Ok(bytes)
     }
 
-    /// The instructions that name the function `callee`: those that call it or take its address.
-    pub fn references_to(&self, layout: &Layout, callee: &[u8]) -> Result<HashSet<CodeOffset>> {
-        let is_callee = |index: u32| {
-            let symbol = self.symbols.symbol(SymbolIndex(index as usize));
-            symbol.and_then(|symbol| self.symbols.symbol_name(LE, symbol)) == Ok(callee)
+    /// The symbol whose address the driver puts into each instruction that has one.
+    pub fn code_relocations(&self, layout: &Layout) -> Result<HashMap<CodeOffset, String>> {
+        let name_of = |index: u32| {
+            let name = self.symbols.symbol_name(LE, self.symbols.symbol(SymbolIndex(index as usize)).ok()?);
+            Some(String::from_utf8_lossy(name.ok().filter(|name| !name.is_empty())?).into_owned())
         };
-        let mut found = HashSet::new();
+        let mut found = HashMap::new();
         for section in self.sections.iter() {
             let Some(code) = layout.get(&section.info_link(LE).0) else { continue };
             let explicit = section.rela(LE, self.data)?.map_or(&[][..], |(entries, _)| entries);
             let implicit = section.rel(LE, self.data)?.map_or(&[][..], |(entries, _)| entries);
             let uses = (explicit.iter().map(|entry| (entry.r_sym(LE, false), entry.r_offset(LE))))
                 .chain(implicit.iter().map(|entry| (entry.r_sym(LE), entry.r_offset(LE))));
-            found.extend(uses.filter(|(symbol, _)| is_callee(*symbol)).map(|(_, at)| code.range.start + at));
+            found.extend(
+                uses.filter_map(|(symbol, at)| Some(((code.range.start + at).aligned(), name_of(symbol)?))),
+            );
         }
         Ok(found)
     }

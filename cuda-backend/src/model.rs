@@ -1,4 +1,5 @@
-//! The parts of a GPU and of what runs on it.
+//! The parts of a GPU and of what runs on it. `.warps` files store these types as they are, so a change here
+//! is a change of that format.
 
 use std::fmt;
 
@@ -216,5 +217,36 @@ impl Warp {
     /// The first active lane.
     pub fn leader(&self) -> u32 {
         self.active.iter().chain(self.valid.iter()).next().unwrap_or(0)
+    }
+}
+
+/// Why a diverged lane does not run, according to its SM's convergence barrier unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// One of the 16 that the compiler uses to bring a warp together after a branch.
+    Convergence(u32),
+    /// As for `__syncwarp` or a shuffle.
+    OtherLanes,
+}
+
+pub type Waits = [Option<Wait>; WARP_SIZE as usize];
+
+impl Wait {
+    /// From a `CUDBGCbuThreadState`.
+    pub(crate) fn from_state(state: u32) -> Option<Self> {
+        match state {
+            6..=8 => Some(Self::OtherLanes),
+            9..=24 => Some(Self::Convergence(state - 9)),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Convergence(number) => write!(out, "convergence barrier B{number}"),
+            Self::OtherLanes => out.write_str("warp synchronization"),
+        }
     }
 }

@@ -26,6 +26,8 @@ pub(crate) type Site = (DeviceId, Pc);
 #[derive(Default)]
 pub(crate) struct Breakpoints {
     wanted: BTreeMap<CodeAddress, Mode>,
+    /// The starts of kernels that `break_on_launch` waits for, and how many launches of each.
+    pub launches: BTreeMap<CodeAddress, u32>,
     /// The loaded copies of the wanted ones.
     armed: HashMap<Site, (ModuleId, CodeAddress)>,
     planted: HashMap<Site, ModuleId>,
@@ -42,7 +44,8 @@ impl Breakpoints {
 
     pub fn at(&self, site: Site) -> Option<(CodeAddress, Mode)> {
         let (_, address) = self.armed.get(&site)?;
-        Some((*address, *self.wanted.get(address)?))
+        let for_launch = self.launches.contains_key(address).then_some(Mode::OncePerLaunch);
+        Some((*address, self.wanted.get(address).copied().or(for_launch)?))
     }
 
     pub fn forget_module(&mut self, module: ModuleId) {
@@ -76,10 +79,33 @@ impl Session {
         self.breakpoints.wanted = wanted;
     }
 
+    /// Arranges to stop at the start of a kernel that is about to run, if the settings ask for that.
+    pub(crate) fn expect_launch(&mut self, device: DeviceId, module: ModuleId, entry: Pc) -> Option<()> {
+        let is_system = self.gpu().modules().iter().find(|found| found.id == module)?.is_system;
+        let is_wanted = if is_system {
+            self.settings.break_on_system_launch
+        } else {
+            self.settings.break_on_application_launch
+        };
+        is_wanted.then_some(())?;
+        let (_, entry) = self.code.borrow_mut().resolve(self.gpu(), device, entry, Some(module))?;
+        let cubin = self.cubin(entry.cubin)?;
+        let offset = cubin.body_start(cubin.function_at(entry.offset)?);
+        *self.breakpoints.launches.entry(CodeAddress { offset, ..entry }).or_default() += 1;
+        Some(())
+    }
+
+    /// Whether a launch was awaited at `address`, which then counts as having come.
+    pub(crate) fn take_launch(&mut self, address: CodeAddress) -> bool {
+        let Some(awaited) = self.breakpoints.launches.remove(&address) else { return false };
+        self.breakpoints.launches.extend((awaited > 1).then(|| (address, awaited - 1)));
+        true
+    }
+
     /// Looks up where the wanted breakpoints are loaded now.
     pub(crate) fn arm_breakpoints(&mut self) {
         let mut armed = HashMap::new();
-        for address in self.breakpoints.addresses() {
+        for address in self.breakpoints.addresses().chain(self.breakpoints.launches.keys().copied()) {
             let mut code = self.code.borrow_mut();
             for (module, device) in code.modules_of(address.cubin) {
                 armed.extend(

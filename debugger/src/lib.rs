@@ -1,29 +1,43 @@
 //! Breakpoints, stepping, frames and values, shared by every front end.
 
+mod access;
 mod breakpoints;
 mod code;
 pub mod commands;
+mod coverage;
+mod disassembly;
 mod executable;
+pub mod expression;
 mod fault;
 mod frame;
 mod frontier;
+mod groups;
 mod hits;
 mod lane;
 mod memory;
 mod place;
+mod playback;
+pub mod record;
 mod run;
 mod session;
+mod settings;
 mod solo;
+mod spot;
 
 pub use breakpoints::Mode;
 pub use code::{CodeAddress, CubinId};
+pub use coverage::Doubt;
 pub use fault::FaultReport;
 pub use frame::Frame;
+pub use groups::{Activity, Group};
 pub use lane::{GpuThread, Lane};
 pub use memory::PARAMETER_WINDOW;
 pub use place::{Place, printable};
+pub use playback::Bookmark;
 pub use run::{Condition, Progress, Resume, Step, Stop};
 pub use session::{Session, Target};
+pub use settings::Settings;
+pub use spot::Spot;
 pub use warpscope_backend as backend;
 pub use warpscope_backend::{Error, Result};
 pub use warpscope_cubin as cubin;

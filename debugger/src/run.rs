@@ -5,9 +5,11 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use warpscope_backend::host::{self, Cause, Exit, HostAddress, Tid};
+use warpscope_backend::warps::{Direction, Transition};
 use warpscope_backend::{Event, Gpu, LaneMask, Live, ModuleId, Pc};
 
 use crate::code::CodeAddress;
+use crate::coverage::Coverage;
 use crate::fault::FaultReport;
 use crate::hits::Hits;
 use crate::lane::{GpuThread, Lane};
@@ -39,6 +41,8 @@ pub struct Resume {
     pub step: Option<Step>,
     /// Stop when the lane in focus exits.
     pub until_exit: bool,
+    /// Only a recording can go backwards.
+    pub direction: Direction,
 }
 
 #[derive(Clone, Debug)]
@@ -48,10 +52,16 @@ pub enum Stop {
     Stepped(GpuThread),
     /// The lane in focus has left its kernel.
     LaneExited(GpuThread),
+    /// `break_on_launch`.
+    Launch(GpuThread),
+    /// With a sentence on the call that failed.
+    ApiFailure(Tid, String),
     /// `__brkpt()`.
     Trap(GpuThread),
     Fault(FaultReport),
     GpuUnusable(Tid, Error),
+    /// A recording has no more in this direction.
+    EndOfRecording(Direction),
     /// Every thread that was resumed has exited.
     NothingRunning,
     Exited(Exit),
@@ -75,10 +85,12 @@ pub type Condition<'a> = &'a dyn Fn(&Lane, CodeAddress) -> bool;
 
 #[derive(Default)]
 pub(crate) struct Control {
-    plan: Resume,
+    pub plan: Resume,
+    /// The last one of a recording.
+    pub transition: Transition,
     /// Where the lane in focus was at the start of its step, until it has moved.
     origin: Option<Pc>,
-    has_moved: bool,
+    pub has_moved: bool,
     solo_operations: u32,
     /// Where the lane in focus is to be caught while the whole GPU runs.
     goals: Goals,
@@ -89,16 +101,21 @@ pub(crate) struct Control {
     /// Events of host threads that the plan does not resume.
     deferred: VecDeque<Event>,
     pub hits: Hits,
+    pub coverage: Coverage,
     fault: Option<FaultReport>,
 }
 
 impl Session {
     /// Takes effect through [`Self::advance`].
     pub fn resume(&mut self, plan: Resume) -> Result<()> {
-        let live = self.runnable()?;
-        self.control.deferred.drain(..).rev().for_each(|event| live.postpone(event));
+        if self.recording().is_none() {
+            let live = self.runnable()?;
+            self.control.deferred.drain(..).rev().for_each(|event| live.postpone(event));
+        }
         if plan.whole_gpu {
-            self.control.hits.keep_only(|address| self.breakpoints.contains(address));
+            self.control.hits.keep_only(|address| {
+                self.breakpoints.contains(address) || self.breakpoints.launches.contains_key(&address)
+            });
         }
         self.control.solo_operations = if plan.focus_leads { SOLO_OPERATIONS } else { 0 };
         (self.control.plan, self.control.origin, self.control.has_moved) = (plan, None, false);
@@ -136,6 +153,9 @@ impl Session {
 
     /// Never waits for the program. After [`Progress::Stopped`] or an error, the host is stopped.
     pub fn advance(&mut self, condition: Condition) -> Result<Progress> {
+        if self.recording().is_some() {
+            return self.play(condition);
+        }
         let live = self.runnable()?;
         let progress = self.work(&live, condition);
         tracing::debug!(?progress);
@@ -181,6 +201,7 @@ impl Session {
         };
         if let Event::Host(host::Event::Stopped { tid, .. })
         | Event::Exiting(tid)
+        | Event::ApiFailure(tid, _)
         | Event::GpuUnusable(tid, _) = &event
             && !is_resumed(tid)
         {
@@ -230,7 +251,17 @@ impl Session {
                 self.control.is_under_way = false;
                 return Ok(Progress::Working);
             }
-            Event::Launch { .. } => return Ok(Progress::Working),
+            Event::Launch { device, module, entry } => {
+                self.expect_launch(device, module, entry);
+                return Ok(Progress::Working);
+            }
+            Event::ApiFailure(tid, text) if self.settings.stop_at_api_failures => Stop::ApiFailure(tid, text),
+            Event::ApiFailure(_, text) => {
+                if self.control.host_runs {
+                    live.proceed()?;
+                }
+                return Ok(Progress::Warning(text));
+            }
             Event::DriverError(code) => return Ok(Progress::Warning(format!("the driver reports: {code}"))),
         };
         Ok(Progress::Stopped(stop))
@@ -318,7 +349,7 @@ impl Session {
         // A branch to itself, or a wait for other lanes, leaves the pc as it was.
         self.control.has_moved |=
             warp.active.contains(index) && !matches!(plan.step, Some(Step::Instruction));
-        self.move_warp(live, &warp, index, plan.step.as_ref())?;
+        self.move_warp(live, &warp, index, plan.step.as_ref(), &|_| false)?;
         Ok(Some(Progress::Working))
     }
 
@@ -329,7 +360,7 @@ impl Session {
             !warp.is_broken && self.breakpoints.at((warp.id.device, warp.pc())).is_some()
         };
         if let Some(warp) = self.stepped.iter().filter_map(|id| warps.get(id)).find(is_stuck) {
-            self.move_warp(live, warp, warp.leader(), Some(&Step::Instruction))?;
+            self.move_warp(live, warp, warp.leader(), Some(&Step::Instruction), &|_| false)?;
             return Ok(Some(Progress::Working));
         }
         drop(warps);
@@ -337,9 +368,40 @@ impl Session {
         let goals = lane.map(|lane| lane.goals_in_company(plan)).unwrap_or_default();
         self.breakpoints.plant(live, &goals, None)?;
         self.control.goals = goals;
+        self.note_coverage()?;
         self.let_hits_pass()?;
+        self.experiment(live)?;
         self.stepped.clear();
         self.forget_readings();
         live.resume_gpu().map(|()| None)
+    }
+}
+
+impl Session {
+    fn experiment(&mut self, live: &Live) -> Result<()> {
+        let mode = std::env::var("WS_EXPERIMENT").unwrap_or_default();
+        let warps = live.warps()?;
+        let Some(first) = warps.values().find(|warp| warp.is_broken) else { return Ok(()) };
+        let site = (first.id.device, first.pc());
+        if mode.contains('b') {
+            self.breakpoints.plant(live, &[], Some(site))?;
+            self.breakpoints.plant(live, &[], None)?;
+        }
+        if mode.contains('c') {
+            self.breakpoints.plant(live, &[], Some(site))?;
+            live.step_warp(warpscope_backend::LaneId { warp: first.id, index: 0 })?;
+            self.breakpoints.plant(live, &[], None)?;
+        }
+        if mode.contains('d') {
+            let all: Vec<_> = warps.values().filter(|w| w.is_broken).collect();
+            for sm in all.chunk_by(|a, b| a.id.sm == b.id.sm) {
+                let mask = sm.iter().fold(0u64, |m, w| m | 1 << w.id.slot);
+                live.experiment(sm[0].id, mask, Pc(site.1.0 + 16))?;
+            }
+        }
+        if mode.contains('s') {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        Ok(())
     }
 }

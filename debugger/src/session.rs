@@ -6,17 +6,22 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use warpscope_backend::host::{Launch, Tid};
+use warpscope_backend::warps::Recording;
 use warpscope_backend::{
-    Dump, Gpu, LaneId, Live, Module, ModuleId, Pc, Register, Start, WARP_SIZE, Warp, WarpId,
+    Gpu, LaneId, Live, Module, ModuleId, Pc, Register, SavedState, Start, WARP_SIZE, Warp, WarpId,
 };
 use warpscope_cubin::Cubin;
 
-use crate::Result;
 use crate::breakpoints::Breakpoints;
 use crate::code::{Code, CodeAddress, CubinId};
+use crate::disassembly::Listings;
 use crate::frame::Unwound;
+use crate::groups::strands;
 use crate::lane::{GpuThread, Lane};
+use crate::record::Recorder;
 use crate::run::Control;
+use crate::settings::Settings;
+use crate::{Error, Result};
 
 /// What to debug.
 #[derive(Clone, Debug)]
@@ -24,11 +29,13 @@ pub enum Target {
     Program(Launch),
     Pid(Tid),
     File(PathBuf),
+    /// The contents of a `.warps` file.
+    Bytes(&'static [u8]),
 }
 
 enum Machine {
     Live(Rc<Live>),
-    Dump(Box<Dump>),
+    Saved(SavedState),
 }
 
 /// What has been read since the GPU last moved.
@@ -45,8 +52,12 @@ pub struct Session {
     pub(crate) readings: RefCell<Readings>,
     pub(crate) breakpoints: Breakpoints,
     pub(crate) control: Control,
+    pub(crate) settings: Settings,
+    pub(crate) listings: RefCell<Listings>,
     /// Warps that we have stepped since the whole GPU last ran.
     pub(crate) stepped: HashSet<WarpId>,
+    /// One that `cuda record` has started.
+    pub(crate) recorder: Option<Box<Recorder>>,
     last_found: Cell<Option<WarpId>>,
 }
 
@@ -57,7 +68,12 @@ impl Session {
         let machine = match target {
             Target::Program(launch) => live(Start::Launch(launch.clone()))?,
             Target::Pid(pid) => live(Start::Attach(*pid))?,
-            Target::File(path) => Machine::Dump(Box::new(Dump::open(path)?)),
+            Target::File(path) => Machine::Saved(SavedState::open(path)?),
+            Target::Bytes(file) => {
+                let recording = Recording::parse(file)
+                    .map_err(|problem| Error::File { path: "the built-in recording".into(), problem })?;
+                Machine::Saved(SavedState::Recording(Box::new(recording)))
+            }
         };
         Ok(Self {
             machine,
@@ -65,7 +81,10 @@ impl Session {
             readings: RefCell::default(),
             breakpoints: Breakpoints::default(),
             control: Control::default(),
+            settings: Settings::default(),
+            listings: RefCell::default(),
             stepped: HashSet::new(),
+            recorder: None,
             last_found: Cell::new(None),
         })
     }
@@ -73,14 +92,22 @@ impl Session {
     pub fn gpu(&self) -> &dyn Gpu {
         match &self.machine {
             Machine::Live(live) => &**live,
-            Machine::Dump(dump) => &**dump,
+            Machine::Saved(SavedState::Dump(dump)) => &**dump,
+            Machine::Saved(SavedState::Recording(recording)) => &**recording,
         }
     }
 
     pub fn live(&self) -> Option<&Rc<Live>> {
         match &self.machine {
             Machine::Live(live) => Some(live),
-            Machine::Dump(_) => None,
+            Machine::Saved(_) => None,
+        }
+    }
+
+    pub fn recording(&self) -> Option<&Recording> {
+        match &self.machine {
+            Machine::Saved(SavedState::Recording(recording)) => Some(recording),
+            _ => None,
         }
     }
 
@@ -101,10 +128,14 @@ impl Session {
     /// The cubins that resident warps are running or will return to.
     pub fn cubins_in_use(&self) -> Result<BTreeSet<CubinId>> {
         let mut cubins = BTreeSet::new();
-        let mut seen = HashSet::new();
+        let (mut seen, mut grids) = (HashSet::new(), HashSet::new());
         for warp in self.gpu().warps()?.values() {
-            let entry = self.gpu().grid(warp.grid)?.entry;
-            let pcs = warp.valid.iter().map(|lane| warp.pcs[lane as usize]).chain([entry]);
+            let entry = grids
+                .insert(warp.grid)
+                .then(|| self.gpu().grid(warp.grid))
+                .transpose()?
+                .map(|grid| grid.entry);
+            let pcs = strands(warp, warp.valid).map(|(lane, _)| warp.pcs[lane as usize]).chain(entry);
             let new = pcs.filter(|&pc| seen.insert((warp.id.device, pc)));
             cubins.extend(new.filter_map(|pc| self.resolve(warp, pc)).map(|(_, address)| address.cubin));
         }

@@ -1,15 +1,13 @@
-//! Turns gdb's requests to run into plans for the debugger, and its stops into replies.
+//! Turns gdb's requests to run into plans for the debugger.
 
-use gdbstub::common::Signal;
-use warpscope_debugger::backend::ModuleId;
-use warpscope_debugger::backend::host::{self, Action, Cause, Motion, Tid};
+use warpscope_debugger::backend::host::{self, Action, Motion, Tid};
+use warpscope_debugger::backend::warps::Direction;
 use warpscope_debugger::cubin::sass::{Flow, INSTRUCTION_SIZE};
-use warpscope_debugger::{Error, GpuThread, Mode, Progress, Result, Resume, Step, Stop};
+use warpscope_debugger::{Bookmark, Error, GpuThread, Mode, Progress, Result, Resume, Step, Stop};
 
 use crate::inferior::Inferior;
 use crate::layout::{self, JIT_FUNCTION, ROOT_RETURN, Window};
-use crate::reply::{Reason, StopReply};
-use crate::signals;
+use crate::reply::StopReply;
 use crate::threads::Thread;
 
 /// One `vCont`.
@@ -18,6 +16,7 @@ pub struct Request {
     pub actions: Vec<(Thread, Action)>,
     /// Whether only those threads run, as when gdb steps one over a breakpoint.
     pub is_locked: bool,
+    pub direction: Direction,
 }
 
 /// What the server is to do next.
@@ -29,7 +28,7 @@ pub enum Next {
 
 /// A pc that gdb is shown although the thread is not there.
 #[derive(Clone, Copy)]
-enum Pretence {
+pub enum Pretence {
     /// A host thread at the JIT interface's function.
     Announcing(Tid),
     /// A lane that seems to have stepped off a breakpoint. The true step would take its whole warp along,
@@ -38,31 +37,36 @@ enum Pretence {
 }
 
 #[derive(Clone, Copy)]
-struct Hit {
-    window: Window,
-    address: u64,
-    mode: Mode,
+pub struct Hit {
+    pub window: Window,
+    pub address: u64,
+    pub mode: Mode,
 }
 
 #[derive(Default)]
 pub struct Execution {
-    request: Request,
-    pretence: Option<Pretence>,
+    pub request: Request,
+    pub pretence: Option<Pretence>,
     /// The breakpoint of the latest stop.
-    hit: Option<Hit>,
+    pub hit: Option<Hit>,
     /// gdb asks for the threads at a stop that it shows, and not at one that it goes on from.
     is_at_prompt: bool,
     /// Whether gdb has rejected a hit since the user's last command.
     has_rejected: bool,
     pub focus: Option<GpuThread>,
     /// A stop that waits until the code that it is in has been announced.
-    held_back: Option<Stop>,
+    pub held_back: Option<Stop>,
     /// Signals that gdb believes delivered, from requests that ended in a pretended stop.
     owed_signals: Vec<(Tid, host::Signal)>,
-    /// Cubins without lines, which gdb is told of only if a breakpoint could be in them.
-    pub announce_everything: bool,
+    pub has_run: bool,
+    pub has_hinted_at_rebuild: bool,
     pub gpu_unusable: Option<Error>,
     has_warned_of_fault: bool,
+    /// Where a recording was before gdb stepped off a breakpoint. That step can pass hits of other lanes,
+    /// so a `continue` starts from here.
+    pub before_step_off: Option<Bookmark>,
+    /// The last known bytes of each watchpoint in a recording.
+    pub watched: Vec<(host::Watchpoint, Option<Vec<u8>>)>,
     /// For gdb's console.
     pub messages: Vec<String>,
 }
@@ -91,6 +95,7 @@ impl Inferior {
     pub fn show_stop(&mut self) {
         if !std::mem::replace(&mut self.execution.is_at_prompt, true) {
             self.execution.has_rejected = false;
+            self.execution.before_step_off = None;
             self.execution.focus = None;
             self.select(self.stop.0);
             self.breakpoints.shown.extend(self.execution.hit.map(|hit| hit.address));
@@ -129,6 +134,7 @@ impl Inferior {
     pub fn resume(&mut self, request: Request, is_interrupted: bool) -> Result<Next> {
         let was_at_prompt = std::mem::take(&mut self.execution.is_at_prompt);
         let hit = self.execution.hit.take();
+        self.execution.has_run = true;
         if let Some(Pretence::Announcing(tid)) = self.execution.pretence {
             self.execution.pretence = None;
             if request.is_locked {
@@ -153,7 +159,7 @@ impl Inferior {
             {
                 return Ok(Next::Reply(StopReply::stepped(Thread::Lane(window))));
             }
-            if request.is_locked && self.lane(window)?.is_none() {
+            if request.is_locked && request.direction == Direction::Forwards && self.lane(window)?.is_none() {
                 self.execution.pretence =
                     Some(Pretence::SteppedOff { window, pc: ROOT_RETURN + 1, is_owed: false });
                 return Ok(Next::Reply(StopReply::stepped(Thread::Lane(window))));
@@ -162,6 +168,14 @@ impl Inferior {
                 self.lanes.mark_seen();
                 self.execution.focus = self.lanes.thread(window);
             }
+        }
+        let is_step = request.lane_action().is_some_and(|(_, action)| action.motion != Motion::Continue);
+        match self.execution.before_step_off.take() {
+            Some(bookmark) if !is_step && !self.is_leaving_frame()? => self.session.return_to(bookmark),
+            None if is_step && request.is_locked && was_at_prompt && hit.is_some() => {
+                self.execution.before_step_off = self.session.bookmark()
+            }
+            _ => {}
         }
         self.execution.request = request;
         self.warn_of_past_fault();
@@ -182,8 +196,8 @@ impl Inferior {
         self.start(plan).map(|()| Next::Work)
     }
 
-    fn refusal(&self) -> Option<String> {
-        if self.session.live().is_none() {
+    pub fn refusal(&self) -> Option<String> {
+        if self.session.live().is_none() && self.session.recording().is_none() {
             return Some("a core dump cannot run".into());
         }
         let error = self.execution.gpu_unusable.as_ref()?;
@@ -206,7 +220,8 @@ impl Inferior {
         let pretence = if was_shown {
             let flow =
                 self.lane(window)?.and_then(|lane| lane.instruction_at(lane.pc())).map(|found| found.flow());
-            let is_plain_step = motion == Motion::Step && flow == Some(Flow::Next);
+            let is_plain_step =
+                motion == Motion::Step && flow == Some(Flow::Next) && self.session.live().is_some();
             let pc = address + INSTRUCTION_SIZE;
             (is_plain_step && mode == Mode::EveryLane && !self.breakpoints.is_inserted(pc))
                 .then_some(Pretence::SteppedOff { window, pc, is_owed: true })
@@ -253,7 +268,12 @@ impl Inferior {
             self.execution.focus = None;
         }
         let stack = self.stack_of_focus()?;
-        let (request, focus) = (&self.execution.request, self.execution.focus.filter(|_| !stack.is_empty()));
+        let (request, focus) = (
+            &self.execution.request,
+            self.execution
+                .focus
+                .filter(|_| !stack.is_empty() || self.execution.request.direction == Direction::Backwards),
+        );
         let lane_motion = request.lane_action().map(|(_, action)| action.motion).filter(|_| focus.is_some());
         let step = match lane_motion {
             Some(Motion::Range { start, end }) => Some(
@@ -289,7 +309,15 @@ impl Inferior {
             };
             self.execution.owed_signals.extend(owner.zip(action.signal));
         }
-        Ok(Resume { host: None, whole_gpu: !request.is_locked, focus, focus_leads, step, until_exit })
+        Ok(Resume {
+            host: None,
+            whole_gpu: !request.is_locked,
+            focus,
+            focus_leads,
+            step,
+            until_exit,
+            direction: request.direction,
+        })
     }
 
     fn start(&mut self, mut plan: Resume) -> Result<()> {
@@ -315,168 +343,7 @@ impl Inferior {
         }
         let with_mode = |address| (address, self.breakpoints.mode(layout::code_address(address)));
         self.session.set_breakpoints(self.breakpoints.in_cubins().map(with_mode).collect());
+        self.remember_watched();
         self.session.resume(plan)
-    }
-
-    /// Pretends that a host thread has called the JIT interface, if gdb has a change to learn of.
-    fn announce_next(&mut self) -> Result<Option<StopReply>> {
-        if !self.jit.has_news() || !self.jit.is_watched || self.execution.request.is_locked {
-            return Ok(None);
-        }
-        self.session.halt()?;
-        let is_busy = |tid| {
-            matches!(self.execution.held_back, Some(Stop::Host(held, _)) if held == tid)
-                || self.execution.request.actions.iter().any(|(thread, _)| *thread == Thread::Host(tid))
-        };
-        let Some(carrier) =
-            self.host_threads().iter().rev().map(|thread| thread.tid).min_by_key(|&tid| is_busy(tid))
-        else {
-            return Ok(None);
-        };
-        self.jit.publish_next(&self.session);
-        self.execution.pretence = Some(Pretence::Announcing(carrier));
-        Ok(Some(StopReply::Stopped(Thread::Host(carrier), Reason::Breakpoint)))
-    }
-
-    pub fn advance(&mut self) -> Result<Next> {
-        let breakpoints = &self.breakpoints;
-        Ok(match self.session.advance(&|lane, address| breakpoints.holds(lane, address))? {
-            Progress::Working => Next::Work,
-            Progress::Waiting => Next::Wait,
-            Progress::Warning(text) => {
-                self.execution.messages.push(text);
-                Next::Work
-            }
-            Progress::CodeChanged { loaded } => {
-                self.follow_modules(&loaded);
-                self.announce_next()?.map_or(Next::Work, Next::Reply)
-            }
-            Progress::Stopped(stop) => Next::Reply(self.announce_and_report(stop)?),
-        })
-    }
-
-    pub fn follow_modules(&mut self, loaded: &[ModuleId]) {
-        for module in
-            self.session.gpu().modules().into_iter().filter(|m| !m.is_system && loaded.contains(&m.id))
-        {
-            let cubin = self.session.cubin_of(module);
-            if let Some(cubin) =
-                cubin.filter(|&cubin| self.execution.announce_everything || self.has_lines(cubin))
-            {
-                self.jit.add(cubin);
-            }
-        }
-    }
-
-    pub fn interrupt(&mut self) -> Result<StopReply> {
-        self.session.halt()?;
-        self.announce_and_report(Stop::Host(self.pid(), Cause::Signal(host::Signal(nix::libc::SIGINT))))
-    }
-
-    /// The stop to report after an error. The likeliest cause is that the program has just ended.
-    pub fn recover(&mut self) -> StopReply {
-        let _ = self.session.halt();
-        let thread =
-            self.execution.request.actions.first().map_or(Thread::Host(self.pid()), |(thread, _)| *thread);
-        self.session.take_exit().map_or(StopReply::without_signal(thread), StopReply::Exited)
-    }
-
-    fn announce_and_report(&mut self, stop: Stop) -> Result<StopReply> {
-        let in_use = match &stop {
-            Stop::Exited(_) | Stop::NothingRunning | Stop::GpuUnusable(..) => Default::default(),
-            Stop::Host(_, Cause::Signal(host::Signal(number))) if *number != nix::libc::SIGINT => {
-                Default::default()
-            }
-            Stop::Host(_, Cause::Breakpoint | Cause::Stepped | Cause::Watchpoint(_) | Cause::Exec(_)) => {
-                Default::default()
-            }
-            _ => self.session.cubins_in_use()?,
-        };
-        if in_use.is_empty() {
-            return self.report(stop);
-        }
-        in_use.into_iter().for_each(|cubin| self.jit.add(cubin));
-        self.execution.held_back = Some(stop.clone());
-        match self.announce_next()? {
-            Some(reply) => Ok(reply),
-            None => {
-                self.execution.held_back = None;
-                self.report(stop)
-            }
-        }
-    }
-
-    fn on_lane_or_host(&mut self, thread: Option<GpuThread>) -> Thread {
-        thread.map_or(Thread::Host(self.pid()), |thread| Thread::Lane(self.lanes.window_of(Some(thread))))
-    }
-
-    fn report(&mut self, stop: Stop) -> Result<StopReply> {
-        if !matches!(stop, Stop::Stepped(_) | Stop::Host(_, Cause::Stepped)) {
-            self.tell_of_passed_lanes();
-        }
-        let (thread, reason) = match stop {
-            Stop::Host(tid, Cause::Signal(signal)) => {
-                let lane =
-                    if signal.0 == nix::libc::SIGINT { self.session.most_telling_thread()? } else { None };
-                let thread = if lane.is_some() { self.on_lane_or_host(lane) } else { Thread::Host(tid) };
-                (thread, Reason::Signal(signals::to_gdb(signal)))
-            }
-            Stop::Host(tid, Cause::Breakpoint) => (Thread::Host(tid), Reason::Breakpoint),
-            Stop::Host(tid, Cause::Stepped) => (Thread::Host(tid), Reason::Signal(Signal::SIGTRAP)),
-            Stop::Host(tid, Cause::Watchpoint(watchpoint)) => {
-                (Thread::Host(tid), Reason::Watchpoint(watchpoint))
-            }
-            Stop::Host(tid, Cause::Exec(path)) => {
-                self.breakpoints = Default::default();
-                self.announce_afresh(false)?;
-                (Thread::Host(tid), Reason::Exec(path))
-            }
-            Stop::Breakpoint(thread, address) => {
-                let window = self.lanes.window_of(Some(thread));
-                let address = layout::code_address(address);
-                self.execution.hit = Some(Hit { window, address, mode: self.breakpoints.mode(address) });
-                (Thread::Lane(window), Reason::Breakpoint)
-            }
-            Stop::LaneExited(thread) if self.breakpoints.is_inserted(ROOT_RETURN) => {
-                (self.on_lane_or_host(Some(thread)), Reason::Breakpoint)
-            }
-            Stop::Stepped(thread) | Stop::LaneExited(thread) | Stop::Trap(thread) => {
-                (self.on_lane_or_host(Some(thread)), Reason::Signal(Signal::SIGTRAP))
-            }
-            Stop::Fault(fault) => {
-                self.execution.messages.push(fault.to_string());
-                // Never on a host thread, to which gdb would go on to deliver the signal.
-                (
-                    Thread::Lane(self.lanes.window_of(fault.thread)),
-                    Reason::Signal(signals::for_exception(fault.exception.class())),
-                )
-            }
-            Stop::GpuUnusable(tid, error) => {
-                self.execution.gpu_unusable = Some(error);
-                self.execution.messages.extend(self.refusal());
-                (Thread::Host(tid), Reason::Signal(Signal::SIGZERO))
-            }
-            Stop::NothingRunning => return Ok(StopReply::NothingRunning),
-            Stop::Exited(exit) => {
-                let reminder = self
-                    .session
-                    .past_fault()
-                    .map(|fault| format!("whatever its exit status, the program had a {fault}"));
-                self.execution.messages.extend(reminder);
-                return Ok(StopReply::Exited(exit));
-            }
-        };
-        Ok(StopReply::Stopped(thread, reason))
-    }
-
-    fn tell_of_passed_lanes(&mut self) {
-        for (address, count) in self.session.take_passed_lanes() {
-            if self.breakpoints.shown.contains(&layout::code_address(address)) {
-                self.execution.messages.push(format!(
-                    "{count} lanes of other warps passed {}. To stop in one of them, give the breakpoint a condition",
-                    self.session.place(address).position()
-                ));
-            }
-        }
     }
 }

@@ -11,6 +11,7 @@ use warpscope_debugger::{CodeAddress, CubinId, Session};
 
 use crate::layout::{self, JIT_DESCRIPTOR, JIT_ENTRY_SIZE, VDSO_TAIL};
 use crate::shadow::{self, Vdso};
+use crate::sources::Sources;
 
 const REGISTER: u64 = 1;
 /// The vDSO is two pages on today's kernels.
@@ -24,6 +25,9 @@ pub struct Jit {
     /// The action and the entry that the descriptor tells of.
     latest: (u64, u64),
     vdso: Option<Vdso>,
+    sources: Sources,
+    /// After an exec, until someone has been told.
+    pub is_vdso_unread: bool,
     /// Whether gdb has its breakpoint on the interface's function.
     pub is_watched: bool,
 }
@@ -33,8 +37,13 @@ fn number_of(cubin: CubinId) -> u64 {
 }
 
 impl Jit {
-    pub fn new(session: &Session) -> Self {
-        Self { images: BTreeMap::from([(0, shadow::runtime())]), vdso: vdso_of(session), ..Self::default() }
+    pub fn new(session: &Session, sources: Sources) -> Self {
+        Self {
+            images: BTreeMap::from([(0, shadow::runtime())]),
+            vdso: vdso_of(session),
+            sources,
+            ..Self::default()
+        }
     }
 
     pub fn knows(&self, cubin: CubinId) -> bool {
@@ -54,6 +63,11 @@ impl Jit {
         }
     }
 
+    pub fn take_unread_vdso(&mut self) -> Option<u64> {
+        let is_unread = std::mem::take(&mut self.is_vdso_unread) && !self.is_watched;
+        self.vdso.as_ref().filter(|_| is_unread).map(|vdso| vdso.address)
+    }
+
     pub fn has_news(&self) -> bool {
         !self.waiting.is_empty()
     }
@@ -61,7 +75,9 @@ impl Jit {
     /// Makes the next shadow, and puts it in the descriptor. False if there was none.
     pub fn publish_next(&mut self, session: &Session) -> bool {
         let Some(id) = self.waiting.pop_front() else { return false };
-        self.images.extend(session.cubin(id).map(|cubin| (number_of(id), shadow::of_cubin(id, &cubin))));
+        self.images.extend(
+            session.cubin(id).map(|cubin| (number_of(id), shadow::of_cubin(id, &cubin, &self.sources))),
+        );
         self.latest = (REGISTER, number_of(id));
         true
     }

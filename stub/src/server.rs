@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use warpscope_debugger::backend::host::{Launch, Signal, Streams, path_in};
-use warpscope_debugger::{Error, Result, Target, commands};
+use warpscope_debugger::{Error, Result, Target};
 
 use crate::execution::Request;
 use crate::files::Files;
 use crate::inferior::Inferior;
 use crate::reply::Dialect;
-use crate::threads::Thread;
+use crate::script::Hints;
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -25,8 +25,12 @@ pub struct Server {
     pub(crate) inferior: Option<Inferior>,
     /// What `run` starts.
     pub(crate) launch: Launch,
+    /// A file, which `run` opens again at its start.
+    saved: Option<Target>,
     pub(crate) dialect: Dialect,
     pub(crate) files: Files,
+    pub(crate) hints: Hints,
+    pub(crate) cuda_settings: warpscope_debugger::Settings,
     pub(crate) passed_signals: Vec<Signal>,
     /// Of the `vCont` and the `Z0` that are being parsed.
     pub(crate) request: Request,
@@ -54,8 +58,11 @@ impl Server {
             settings,
             inferior: target.map(|target| Inferior::open(target, settings.host_only)).transpose()?,
             launch,
+            saved: target.filter(|target| matches!(target, Target::File(_) | Target::Bytes(_))).cloned(),
             dialect: Dialect::default(),
             files: Files::default(),
+            hints: Hints::default(),
+            cuda_settings: Default::default(),
             passed_signals: Vec::new(),
             request: Request::default(),
             conditions: Vec::new(),
@@ -84,12 +91,27 @@ impl Server {
         self.gpu_was_unusable
     }
 
+    pub(crate) fn has_recording(&self) -> bool {
+        self.inferior.as_ref().is_some_and(|inferior| inferior.session.recording().is_some())
+    }
+
+    /// What the user should know before the first prompt.
+    pub fn warning(&self) -> Option<String> {
+        let recording = self.inferior.as_ref()?.session.recording()?;
+        recording.ending().is_none().then(|| {
+            format!("the recording is cut short or damaged. Its first {} steps are intact, and only those are played", recording.steps())
+        })
+    }
+
     pub(crate) fn pid(&self) -> i32 {
         self.inferior.as_ref().map_or(0, |inferior| inferior.pid().0)
     }
 
     pub(crate) fn launch(&mut self, program: Option<OsString>, args: Vec<OsString>) -> Option<()> {
         let program = program.filter(|program| !program.is_empty());
+        if let Some(saved) = self.saved.clone().filter(|_| program.is_none()) {
+            return self.replace_inferior(&saved);
+        }
         if program.is_some() || !args.is_empty() || self.settings.gdb_has_arguments {
             self.launch.args = args;
         }
@@ -104,7 +126,9 @@ impl Server {
 
     pub(crate) fn replace_inferior(&mut self, target: &Target) -> Option<()> {
         self.inferior = None;
-        let opened = Inferior::open(target, self.settings.host_only).and_then(|inferior| {
+        let opened = Inferior::open(target, self.settings.host_only).and_then(|mut inferior| {
+            inferior.take_hints(self.hints.clone());
+            inferior.session.apply(self.cuda_settings)?;
             inferior.session.live().map(|live| live.pass_signals(&self.passed_signals)).transpose()?;
             Ok(inferior)
         });
@@ -112,23 +136,5 @@ impl Server {
         self.start_failure = opened.as_ref().err().map(ToString::to_string);
         self.inferior = Some(opened.ok()?);
         Some(())
-    }
-
-    /// Runs a `cuda ...` or `info cuda ...` command. Returns its text, and the thread that gdb is to select.
-    pub(crate) fn command(&mut self, line: &str) -> std::result::Result<(String, Option<Thread>), String> {
-        let inferior = self.inferior.as_mut().ok_or("The program is not being run.")?;
-        inferior.show_stop();
-        if let Some(number) = line.strip_prefix("select ").and_then(|number| number.parse().ok()) {
-            inferior.select(Thread::from_number(number));
-            return Ok((String::new(), None));
-        }
-        let outcome = commands::run(&mut inferior.session, inferior.execution.focus, line)
-            .map_err(|error| error.to_string())?;
-        let thread = outcome.new_focus.map(|thread| Thread::Lane(inferior.lanes.window_of(Some(thread))));
-        if let Some(thread) = thread {
-            inferior.lanes.mark_seen();
-            inferior.select(thread);
-        }
-        Ok((outcome.text, thread))
     }
 }

@@ -4,7 +4,6 @@ mod rows;
 mod sections;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
@@ -15,8 +14,8 @@ use self::rows::{BacktraceRow, BlockRow, ContextRow, DeviceRow, GridRow, LaneRow
 use self::sections::{Kind, Row, Section, Sections};
 use crate::error::{Error, FileProblem, Result};
 use crate::exception::Exception;
+use crate::file::unpack;
 use crate::gpu::{Gpu, Image, Memory, RegisterFile, Warps};
-use crate::host::map_file;
 use crate::model::*;
 
 /// A GPU as it was when the driver wrote a core dump.
@@ -187,28 +186,6 @@ fn read_warp(
     warp
 }
 
-fn unpack(path: &Path) -> std::result::Result<Bytes, FileProblem> {
-    if path.is_dir() {
-        return Err(std::io::Error::from(std::io::ErrorKind::IsADirectory).into());
-    }
-    if path.metadata()?.len() == 0 {
-        return Err(FileProblem::Empty);
-    }
-    let file = map_file(path)?;
-    match file[..] {
-        [0x1f, 0x8b, ..] => {
-            // A dump can be larger than the memory of the machine that reads it.
-            let mut plain = tempfile::NamedTempFile::new()?;
-            std::io::copy(&mut flate2::read::MultiGzDecoder::new(File::open(path)?), &mut plain)
-                .map_err(|error| FileProblem::Io(format!("cannot unpack it: {error}")))?;
-            Ok(map_file(plain.path())?)
-        }
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Err(FileProblem::Compressed("xz".into())),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Err(FileProblem::Compressed("zstd".into())),
-        _ => Ok(file),
-    }
-}
-
 impl Gpu for Dump {
     fn devices(&self) -> Result<Vec<Device>> {
         Ok(self.devices.clone())
@@ -272,6 +249,12 @@ impl Gpu for Dump {
             self.sections.rows::<BacktraceRow>(self.of_lane(Kind::Backtrace, lane)).collect();
         calls.sort_by_key(|(_, call)| call.level);
         Ok(calls.iter().map(|(_, call)| Pc(call.address)).collect())
+    }
+
+    fn convergence_waits(&self, warp: WarpId) -> Result<Waits> {
+        let lanes: Vec<(Row, LaneRow)> = self.sections.rows(self.of_warp(Kind::Lanes, warp)).collect();
+        let row_of = |lane| lanes.iter().find(|(_, row)| row.lane as usize == lane);
+        Ok(std::array::from_fn(|lane| Wait::from_state(row_of(lane)?.1.convergence_state)))
     }
 
     fn read(&self, memory: Memory, address: u64, length: usize) -> Result<Vec<u8>> {

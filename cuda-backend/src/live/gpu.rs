@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ops::Range;
+use std::path::Path;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -72,9 +73,13 @@ impl Live {
         }
     }
 
-    /// Whether to send an [`super::Event::Launch`] before each kernel.
-    pub fn report_launches(&self, wanted: bool) -> Result<()> {
-        self.ask_gpu(GpuRequest::ReportLaunches(wanted))
+    /// `path` is absolute.
+    pub fn write_core_dump(&self, path: &Path) -> Result<()> {
+        self.ask_at_rest(GpuRequest::CoreDump(path.to_owned()))
+    }
+
+    pub fn experiment(&self, warp: WarpId, mask: u64, pc: Pc) -> Result<()> {
+        self.ask_at_rest(GpuRequest::Experiment(warp, mask, pc))
     }
 
     /// Runs one instruction of the lane's warp. At a barrier the driver also runs the warps that it waits for.
@@ -235,6 +240,10 @@ impl Gpu for Live {
 
     fn return_addresses(&self, lane: LaneId) -> Result<Vec<Pc>> {
         self.ask_at_rest(GpuRequest::ReturnAddresses(lane))
+    }
+
+    fn convergence_waits(&self, warp: WarpId) -> Result<Waits> {
+        Ok(self.ask_at_rest::<[u32; 32]>(GpuRequest::ConvergenceStates(warp))?.map(Wait::from_state))
     }
 
     fn read(&self, memory: Memory, address: u64, length: usize) -> Result<Vec<u8>> {

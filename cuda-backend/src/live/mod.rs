@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 
 use self::channel::Channel;
 use self::gpu::GpuState;
-pub use self::protocol::Start;
 use self::protocol::{DriverEvent, Notice, Request};
+pub use self::protocol::{Start, Watching};
 use crate::driver::DriverCode;
 use crate::error::{Error, Result};
 use crate::host::Tid;
@@ -27,6 +27,8 @@ pub enum Event {
     Host(crate::host::Event),
     /// The host has stopped on entering `exit`, while a context is alive. Go on with [`Live::proceed`].
     Exiting(Tid),
+    /// The host has stopped in a CUDA call that is failing.
+    ApiFailure(Tid, String),
     /// The host has stopped on loading a driver that cannot be debugged.
     GpuUnusable(Tid, Error),
     /// Code has come or gone, or a context is about to go. If `is_held`, the program waits for
@@ -117,6 +119,11 @@ impl Live {
         self.ask(Request::Release)
     }
 
+    /// It takes effect now, or when the program loads the driver.
+    pub fn watch(&self, watching: Watching) -> Result<()> {
+        self.ask(Request::Watch(watching))
+    }
+
     pub fn detach(&self) -> Result<()> {
         self.ask(Request::Detach)
     }
@@ -139,6 +146,7 @@ impl Inbox {
         match notice {
             Notice::Host(event) => self.events.push_back(Event::Host(event)),
             Notice::Exiting(tid) => self.events.push_back(Event::Exiting(tid)),
+            Notice::ApiFailure(tid, text) => self.events.push_back(Event::ApiFailure(tid, text)),
             Notice::GpuUnusable(tid, error) => self.events.push_back(Event::GpuUnusable(tid, error)),
             Notice::Driver { events, is_held } => self.add_from_driver(events, is_held),
         }

@@ -3,6 +3,7 @@
 
 use std::io::{self, Read, Write};
 use std::ops::Range;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -21,6 +22,14 @@ pub enum Start {
     Attach(Tid),
 }
 
+/// What the driver is asked to do besides the usual. Each slows the program down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watching {
+    pub launches: bool,
+    pub api_failures: bool,
+    pub blocks_launches: bool,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     Start {
@@ -31,6 +40,7 @@ pub(crate) enum Request {
     Gpu(GpuRequest),
     /// Lets the thread go on that waits for a [`Notice::Driver`] to be dealt with.
     Release,
+    Watch(Watching),
     Detach,
     Kill,
 }
@@ -88,7 +98,9 @@ pub(crate) enum GpuRequest {
     SetBreakpoint(DeviceId, Pc, bool),
     Step(LaneId),
     RunUntil(WarpId, Pc),
-    ReportLaunches(bool),
+    ConvergenceStates(WarpId),
+    CoreDump(PathBuf),
+    Experiment(WarpId, u64, Pc),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -103,6 +115,7 @@ pub(crate) enum Notice {
     Host(host::Event),
     /// The host has stopped on entering `exit`, while a context is alive.
     Exiting(Tid),
+    ApiFailure(Tid, String),
     /// The host has stopped on loading a driver that cannot be debugged.
     GpuUnusable(Tid, Error),
     /// If `is_held`, a thread of the program waits for [`Request::Release`].

@@ -1,5 +1,6 @@
 //! How a debugger introduces itself to the driver in a program, and how it leaves.
 
+use std::ffi::CStr;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use super::link::Link;
 use crate::driver::{Api, DriverCode, abi};
 use crate::error::{Error, Result};
 use crate::host::{HostAddress, LoadedFile, Process, Tid, mapped_files, path_in};
-use crate::live::protocol::DriverEvent;
+use crate::live::protocol::{DriverEvent, Watching};
 
 const CAPABILITIES: u32 = abi::DEBUGGER_CAPABILITY_LAZY_FUNCTION_LOADING
     | abi::DEBUGGER_CAPABILITY_SUSPEND_EVENTS
@@ -37,6 +38,37 @@ impl Libcuda {
     fn get(&self, process: &Process, name: &str) -> Result<u32> {
         let bytes = process.read(self.address(name)?, 4)?;
         Ok(u32::from_le_bytes(bytes.try_into().map_err(|_| Error::missing(name))?))
+    }
+
+    /// The driver calls this empty function whenever one of its calls, or the runtime's, fails.
+    pub fn failure_hook(&self) -> Result<HostAddress> {
+        self.address("cudbgReportDriverApiError")
+    }
+
+    pub fn watch(&self, process: &mut Process, watching: Watching) -> Result<()> {
+        self.set(process, "cudbgEnableLaunchBlocking", watching.blocks_launches.into())?;
+        // Polling an event or a stream is no failure.
+        self.set(
+            process,
+            "cudbgReportDriverApiErrorFlags",
+            abi::REPORT_DRIVER_API_ERROR_FLAGS_SUPPRESS_NOT_READY,
+        )?;
+        Ok(process.set_hook(self.failure_hook()?, watching.api_failures)?)
+    }
+
+    /// For a thread that stands at [`Self::failure_hook`].
+    pub fn describe_failure(&self, process: &Process) -> Result<String> {
+        let text = |variable: &str| {
+            let pointer = process
+                .read(self.address(&format!("cudbgReportedDriverApiError{variable}Addr")).ok()?, 8)
+                .ok()?;
+            let bytes = process.read(HostAddress(u64::from_le_bytes(pointer.try_into().ok()?)), 256).ok()?;
+            Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into_owned())
+        };
+        let code = self.get(process, "cudbgReportedDriverApiErrorCode")?;
+        let (call, name) =
+            (text("FuncName").unwrap_or("a CUDA call".into()), text("Name").unwrap_or("an error".into()));
+        Ok(format!("{call} returned {name} ({code:#x})"))
     }
 
     /// The driver's first thread is idle and can make the call. Its later ones include the one that serves a
@@ -180,6 +212,14 @@ fn say_goodbye(process: &mut Process, link: &mut Link, deadline: Instant) -> Res
 }
 
 fn withdraw(process: &mut Process, link: &Link) -> Result<()> {
-    let flags = ["cudbgDebuggerCapabilities", "cudbgDebuggerInitialized", "cudbgIpcFlag"];
-    flags.iter().try_for_each(|name| link.libcuda.set(process, name, 0))
+    let flags = [
+        "cudbgEnableLaunchBlocking",
+        "cudbgDebuggerCapabilities",
+        "cudbgDebuggerInitialized",
+        "cudbgIpcFlag",
+    ];
+    flags
+        .iter()
+        .filter(|name| link.libcuda.address(name).is_ok())
+        .try_for_each(|name| link.libcuda.set(process, name, 0))
 }

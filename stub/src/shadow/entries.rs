@@ -16,7 +16,7 @@ pub(super) fn translate(source: Source, info: &DebugInfo, root: DieId) -> Unit {
     let name = Path::new(info[root].text(gimli::DW_AT_name).unwrap_or("unnamed.cu"));
     let files = source.cubin.lines().map_or(&[][..], |lines| lines.files());
     let main_file = files.iter().find(|file| file.file_name() == name.file_name()).map_or(name, |file| file);
-    let mut writer = UnitWriter::new(main_file);
+    let mut writer = UnitWriter::new(source.files.path(main_file));
 
     // Entries refer forwards too, so all are made before any is filled in.
     let mut ids = HashMap::from([(root, writer.unit.root())]);
@@ -32,16 +32,36 @@ pub(super) fn translate(source: Source, info: &DebugInfo, root: DieId) -> Unit {
             order.push((child, function.or(enclosing)));
         }
     }
-    let mut copier = Copier { source, info, ids, writer };
+    let mut stand_ins = HashMap::new();
+    for &(id, _) in &order {
+        if let Some((name, builtin)) = narrow_float(info, id) {
+            let base = AttributeValue::UnitRef(writer.base_type(builtin, gimli::DW_ATE_float, 2));
+            let attributes = [(gimli::DW_AT_name, text(name)), (gimli::DW_AT_type, base)];
+            stand_ins.insert(id, writer.add(writer.unit.root(), gimli::DW_TAG_typedef, attributes));
+        }
+    }
+    let mut copier = Copier { source, info, ids, stand_ins, writer };
     order[1..].iter().for_each(|&(id, function)| copier.fill(id, function));
     functions.sort_by_key(|function| function.range.start);
     copier.writer.finish(source, &functions)
+}
+
+/// The 16-bit floats are structs around an integer. As gdb's own types they print and compute as numbers.
+fn narrow_float(info: &DebugInfo, id: DieId) -> Option<(&str, &'static str)> {
+    (info[id].tag == gimli::DW_TAG_structure_type && info.size_of(id) == Some(2)).then_some(())?;
+    match info.name(id)? {
+        name @ ("__half" | "c10::Half") => Some((name, "_Float16")),
+        name @ ("__nv_bfloat16" | "c10::BFloat16") => Some((name, "__bf16")),
+        _ => None,
+    }
 }
 
 struct Copier<'a> {
     source: Source<'a>,
     info: &'a DebugInfo,
     ids: HashMap<DieId, UnitEntryId>,
+    /// What references to some types lead to instead.
+    stand_ins: HashMap<DieId, UnitEntryId>,
     writer: UnitWriter,
 }
 
@@ -89,10 +109,14 @@ impl Copier<'_> {
             Value::Signed(number) => AttributeValue::Sdata(*number),
             Value::Bytes(bytes) => AttributeValue::Block(bytes.clone()),
             Value::Flag(flag) => AttributeValue::Flag(*flag),
-            Value::Entry(target) => AttributeValue::UnitRef(*self.ids.get(target)?),
-            Value::File(file) => {
-                AttributeValue::FileIndex(Some(self.writer.file(self.source.cubin.lines().ok()?, *file)))
+            Value::Entry(target) => {
+                AttributeValue::UnitRef(*self.stand_ins.get(target).or(self.ids.get(target))?)
             }
+            Value::File(file) => AttributeValue::FileIndex(Some(self.writer.file(
+                self.source,
+                self.source.cubin.lines().ok()?,
+                *file,
+            ))),
         })
     }
 

@@ -1,0 +1,72 @@
+//! Commands about the machine itself: registers, SASS and core dumps.
+
+use std::path::Path;
+
+use warpscope_backend::{Dump, Register, RegisterFile};
+use warpscope_cubin::sass::INSTRUCTION_SIZE;
+
+use super::CommandError;
+use crate::code::CodeAddress;
+use crate::lane::Lane;
+use crate::session::Session;
+
+pub(super) fn registers(lane: &Lane) -> String {
+    let kernel = lane
+        .address_of(lane.grid.entry)
+        .and_then(|at| lane.session().cubin(at.cubin)?.function_at(at.offset)?.registers);
+    let files = [
+        (RegisterFile::General, "R", kernel.unwrap_or(255).min(255) as u8),
+        (RegisterFile::Predicate, "P", 7),
+        (RegisterFile::Uniform, "UR", 63),
+        (RegisterFile::UniformPredicate, "UP", 7),
+    ];
+    let mut text = format!("pc {:#x}\n", lane.pc().0);
+    for (file, prefix, count) in files {
+        let cell = |number| {
+            lane.register(Register { file, number })
+                .ok()
+                .map(|value| format!("{:<5}{value:<#12x}", format!("{prefix}{number}")))
+        };
+        let cells: Vec<String> = (0..count).map_while(cell).collect();
+        text.extend(cells.chunks(4).map(|row| format!("{}\n", row.concat().trim_end())));
+    }
+    text
+}
+
+pub(super) fn disassemble(lane: &Lane) -> Result<String, CommandError> {
+    const AROUND: u64 = 8 * INSTRUCTION_SIZE;
+    let (session, missing) = (lane.session(), || crate::Error::Missing("the code".into()));
+    let here = lane.address_of(lane.pc()).ok_or_else(missing)?;
+    let cubin = session.cubin(here.cubin).ok_or_else(missing)?;
+    let range = &cubin.function_at(here.offset).ok_or_else(missing)?.range;
+    let (position, size) = (here.offset - range.start, range.end - range.start);
+    let shown =
+        (position.saturating_sub(AROUND)..size.min(position + AROUND)).step_by(INSTRUCTION_SIZE as usize);
+    let line = |distance: u64| {
+        let address = CodeAddress { offset: range.start + distance, ..here };
+        let arrow = if distance == position { "=>" } else { "  " };
+        format!(
+            "{arrow} {distance:#06x}  {:<20}  {}\n",
+            session.place(address).position(),
+            session.sass_at(address, 0)
+        )
+    };
+    Ok(shown.map(line).collect())
+}
+
+/// The driver's writer can give up without a word, so the dump is checked before it takes the name.
+pub(super) fn core_dump(session: &Session, name: Option<&str>) -> Result<String, CommandError> {
+    let live = session.live().ok_or(crate::Error::ReadOnly)?;
+    let name = name.map_or(format!("core.{}.nvcudmp", live.pid().0), String::from);
+    let failure = |error: std::io::Error| crate::Error::File { path: (&name).into(), problem: error.into() };
+    let path = std::path::absolute(&name).map_err(failure)?;
+    let folder = tempfile::Builder::new()
+        .prefix(".gcore-")
+        .tempdir_in(path.parent().unwrap_or(Path::new("/")))
+        .map_err(failure)?;
+    let partial = folder.path().join("dump");
+    live.write_core_dump(&partial)?;
+    Dump::open(&partial)?;
+    std::fs::rename(&partial, &path).map_err(failure)?;
+    Ok(format!("Saved a GPU core dump in {}.\n", crate::printable(&name)))
+}
