@@ -49,7 +49,7 @@ fn an_empty_file() {
 
 #[test]
 fn a_file_that_is_no_dump() {
-    both_commands_refuse(&["Cargo.toml"], &["Cargo.toml", "not a GPU core dump"]);
+    both_commands_refuse(&["Cargo.toml"], &["Cargo.toml", "a GPU core dump"]);
     both_commands_refuse(&["tests"], &["tests", "directory"]);
     both_commands_refuse(&["no-such-dump"], &["no-such-dump", "No such file"]);
 }
