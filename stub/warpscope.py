@@ -48,11 +48,14 @@ def see_through(status: str, text: str, from_tty: bool) -> str:
     return text
 
 
-def run_in_server(command: str, from_tty: bool) -> None:
+def tell_selection() -> None:
     selected = gdb.selected_thread()
-    # gdb tells the server of its selected thread only when it next reads from it.
     if selected is not None:
         exchange(f"select {selected.ptid[1]}")
+
+
+def run_in_server(command: str, from_tty: bool) -> None:
+    tell_selection()
     status, text, wanted = exchange(command)
     gdb.write(text if status == "ok" else see_through(status, text, from_tty))
     # Listing the threads makes gdb find a new one.
@@ -115,7 +118,9 @@ class Float8:
     def decode(self, byte: int) -> float:
         exponent, fraction = divmod(byte & 0x7F, 1 << self.fraction_bits)
         bias = (1 << (6 - self.fraction_bits)) - 1
-        magnitude = math.ldexp(fraction + ((exponent > 0) << self.fraction_bits), max(exponent, 1) - bias - self.fraction_bits)
+        magnitude = math.ldexp(
+            fraction + ((exponent > 0) << self.fraction_bits), max(exponent, 1) - bias - self.fraction_bits
+        )
         if byte & 0x7F == 0x7F or self.fraction_bits == 2 and exponent == 31:
             magnitude = math.nan if fraction else math.inf
         return -magnitude if byte & 0x80 else magnitude
@@ -139,16 +144,29 @@ class Breakpoints:
         return [found for found in gdb.breakpoints() if found.is_valid() and found.expression is None]
 
     def describe(self, breakpoint: gdb.Breakpoint) -> Iterator[str]:
-        """Says where every lane counts, with a condition that gdb may be unable to compile, and what has not bound."""
+        """Says where every lane counts and on what condition, and what has not bound."""
         is_dprintf = breakpoint.type not in (gdb.BP_BREAKPOINT, gdb.BP_HARDWARE_BREAKPOINT)
-        counts_lanes = breakpoint.condition or breakpoint.ignore_count or is_dprintf or self.GOES_ON.search(breakpoint.commands or "")
+        counts_lanes = (
+            breakpoint.condition
+            or breakpoint.ignore_count
+            or is_dprintf
+            or breakpoint.thread
+            or hasattr(breakpoint, "stop")
+            or self.GOES_ON.search(breakpoint.commands or "")
+        )
         on_gpu = [location for location in breakpoint.locations if location.address in GPU_CODE]
         for location in on_gpu:
             yield f"{'lanes' if counts_lanes else 'plain'} {location.address} {breakpoint.condition or ''}"
-        place = re.sub(r"^-source (\S+) -line |^-function ", lambda m: f"{m[1]}:" if m[1] else "", breakpoint.location or "")
+        place = re.sub(
+            r"^-source (\S+) -line |^-function ",
+            lambda m: f"{m[1]}:" if m[1] else "",
+            breakpoint.location or "",
+        )
         line = re.search(r"\.cuh?:(\d+)$", place)
         # Without GPU code for a line, gdb slides on to a line of the host stub.
-        has_slid = line and all(location.source and location.source[1] != int(line[1]) for location in breakpoint.locations)
+        has_slid = line and all(
+            location.source and location.source[1] != int(line[1]) for location in breakpoint.locations
+        )
         if re.fullmatch(r"[A-Za-z_][\w:<>, ]*(?<!:)", place) and not re.search(r":\d+$", place):
             yield f"named {breakpoint.number} {place}"
         if place and not on_gpu and not breakpoint.hit_count and (breakpoint.pending or has_slid):
@@ -165,12 +183,18 @@ class Breakpoints:
     def suspend(self) -> None:
         """For before a new run. gdb would disable these for good, in the time before their code is back."""
         for found in self.of_code():
-            if found.enabled and found.locations and all(location.address in GPU_CODE for location in found.locations):
+            if (
+                found.enabled
+                and found.locations
+                and all(location.address in GPU_CODE for location in found.locations)
+            ):
                 found.enabled = False
                 self.suspended.append(found)
 
     def restore(self, _event: object = None) -> None:
-        for found in [found for found in self.suspended if not found.is_valid() or found.enabled or self.has_code(found)]:
+        for found in [
+            found for found in self.suspended if not found.is_valid() or found.enabled or self.has_code(found)
+        ]:
             self.suspended.remove(found)
             if found.is_valid():
                 found.enabled = True
@@ -192,10 +216,30 @@ class BeforeRun(gdb.Command):
 
     def invoke(self, argument: str, from_tty: bool) -> None:
         self.breakpoints.suspend()
-        # The program was started for the first prompt. If it has not run yet, gdb need not ask before ending it.
+        # The program was started for the first prompt. If it has not run, gdb need not ask to end it.
         with contextlib.suppress(gdb.GdbError):
             if exchange("is-untouched")[1] == "yes":
                 gdb.execute("with confirm off -- kill", to_string=True)
+
+
+class BeforeMove(gdb.Command):
+    """Tell the server which lane a command is for. The hooks of continue, finish and the like call this."""
+
+    def __init__(self) -> None:
+        super().__init__("warpscope-before-move", gdb.COMMAND_MAINTENANCE)
+
+    def invoke(self, argument: str, from_tty: bool) -> None:
+        with contextlib.suppress(gdb.error, gdb.GdbError):
+            tell_selection()
+
+
+def add_hooks(commands: str, action: str) -> None:
+    """A hook that the user has defined stays."""
+    for command in commands.split():
+        try:
+            gdb.execute(f"help hook-{command}", to_string=True)
+        except gdb.error:
+            gdb.execute(f"define hook-{command}\n{action}\nend")
 
 
 def find_shadows_again(_event: object) -> None:
@@ -208,25 +252,39 @@ def find_shadows_again(_event: object) -> None:
 
 def install(commands: list[tuple[str, str, str, str]]) -> None:
     """Each command has a name, its arguments, a summary and the words that complete it."""
-    groups = [("info cuda", "COMMAND", "Show the state of the GPU", ""), ("set cuda", "SETTING VALUE", "Change how the GPU is debugged", "")]
-    for name, arguments, summary, words in groups + commands:
-        usage = f"{summary}.\nUsage: {name} {arguments}"
-        children = [other.split()[-1] for other, *_ in commands if other.startswith(f"{name} ")]
-        # As a subcommand, `cuda lanes` would take the abbreviation `cuda lane`.
+    groups = [
+        ("info cuda", "COMMAND", "Show the state of the GPU", ""),
+        ("set cuda", "SETTING VALUE", "Change how the GPU is debugged", ""),
+    ]
+    usage = {
+        name: f"{summary}.\nUsage: {name} {arguments}" for name, arguments, summary, _ in groups + commands
+    }
+    for name, _, _, words in groups + commands:
+        children = [other for other in usage if other.startswith(f"{name} ")]
+        completions = words.split() + [child.split()[-1] for child in children]
+        # These are no subcommands, or `cuda lanes` would take `cuda lane` for its abbreviation.
         if name == "cuda":
-            usage += "".join(f"\n\n{other} {its_arguments}\n{its_summary}." for other, its_arguments, its_summary, _ in commands if other.startswith("cuda "))
-        if not name.startswith("cuda "):
-            Forwarded(name, usage, words.split() + children, is_prefix=bool(children) and name != "cuda")
+            Forwarded(
+                name, "\n\n".join(usage[one] for one in [name, *children]), completions, is_prefix=False
+            )
+        elif not name.startswith("cuda "):
+            Forwarded(name, usage[name], completions, is_prefix=bool(children))
     CoreDump()
-    gdb.disassembler.register_disassembler(Sass("SASS"), "i386:x86-64")
+    gdb.disassembler.register_disassembler(Sass("SASS"), "i386:x86-64")  # type: ignore[arg-type]
     gdb.pretty_printers.append(Float8.lookup)
 
     breakpoints = Breakpoints()
     BeforeRun(breakpoints)
-    for command in ("run", "start", "starti"):
-        gdb.execute(f"define hook-{command}\nwarpscope-before-run\nend")
+    BeforeMove()
+    add_hooks("run start starti", "warpscope-before-run")
+    add_hooks("continue finish until advance next nexti step stepi", "warpscope-before-move")
     events = gdb.events
-    for registry in (events.breakpoint_created, events.breakpoint_modified, events.breakpoint_deleted, events.stop):
+    for registry in (
+        events.breakpoint_created,
+        events.breakpoint_modified,
+        events.breakpoint_deleted,
+        events.stop,
+    ):
         registry.connect(breakpoints.tell)
     events.new_objfile.connect(find_shadows_again)
     events.new_objfile.connect(breakpoints.restore)

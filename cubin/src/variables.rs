@@ -33,6 +33,16 @@ impl Cubin {
         let info = self.debug_info().ok()?;
         let (_, location) = (info.get(variable)?.locations.iter())
             .find(|(range, _)| range.as_ref().is_none_or(|range| range.contains(&pc)))?;
+        // Each function has its own PTX registers and its own frame.
+        let mut outwards = std::iter::successors(info[variable].parent, |&scope| info[scope].parent);
+        let function = outwards
+            .find(|&scope| info[scope].tag == gimli::DW_TAG_subprogram)
+            .and_then(|found| info[found].code.as_ref());
+        let is_in_frame =
+            matches!(location, Location::Register(_) | Location::Indirect(_) | Location::Frame(_));
+        if is_in_frame && function.is_some_and(|code| !code.contains(&pc)) {
+            return None;
+        }
         Some(match *location {
             Location::Register(register) => {
                 let size = info.size_of(info.type_of(variable)?)?;

@@ -3,6 +3,7 @@
 //! gdb removes and inserts its breakpoints at every stop. The driver hears only of the difference, just
 //! before something runs.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use warpscope_backend::{DeviceId, Live, ModuleId, Pc};
@@ -38,6 +39,11 @@ impl Breakpoints {
         self.wanted.keys().copied()
     }
 
+    /// Whether a hit that went unseen could matter.
+    pub fn counts_lanes(&self) -> bool {
+        self.wanted.values().any(|&mode| mode == Mode::EveryLane)
+    }
+
     pub fn contains(&self, address: CodeAddress) -> bool {
         self.wanted.contains_key(&address)
     }
@@ -64,9 +70,9 @@ impl Breakpoints {
             self.planted.remove(&site);
         }
         for (site, module) in needed {
-            if !self.planted.contains_key(&site) {
+            if let Entry::Vacant(absent) = self.planted.entry(site) {
                 live.set_gpu_breakpoint(site.0, site.1, true)?;
-                self.planted.insert(site, module);
+                absent.insert(module);
             }
         }
         Ok(())

@@ -38,9 +38,13 @@ impl Session {
                 other.err().unwrap_or(&"not disassembled")
             ),
         };
-        // The driver fills such an operand in on loading, and the image has 0 there.
-        printable(&match (cubin.relocation_at(address.offset), text.rsplit_once("0x0")) {
-            (Some(symbol), Some((before, after))) => format!("{before}<{}>{after}", short_name(symbol)),
+        // The driver fills such an operand in on loading, so the image does not have it.
+        printable(&match (cubin.relocation_at(address.offset), text.rsplit_once("0x")) {
+            (Some(symbol), Some((before, after))) => format!(
+                "{before}<{}>{}",
+                short_name(symbol),
+                after.trim_start_matches(|c: char| c.is_ascii_hexdigit())
+            ),
             _ => text,
         })
     }

@@ -23,8 +23,9 @@ pub struct FaultReport {
 impl fmt::Display for FaultReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "GPU fault: {}", self.exception)?;
-        if let Some(place) = &self.place {
-            write!(out, " in {place}")?;
+        match &self.place {
+            Some(place) => write!(out, " in {place}")?,
+            None => write!(out, " at an instruction that the driver did not note")?,
         }
         match self.thread {
             Some(thread) if self.suspects == 1 => write!(out, ", by {thread}"),
@@ -51,8 +52,15 @@ impl Session {
     pub(crate) fn fault_of_resident_warp(&self) -> Result<Option<FaultReport>> {
         let warps = self.gpu().warps()?;
         let faulted = warps.values().filter_map(|warp| Some((warp, warp.fault?)));
-        let Some((warp, fault)) = faulted.min_by_key(|(warp, _)| launch_order(warp)) else { return Ok(None) };
-        let place = fault.pc.and_then(|pc| self.resolve(warp, pc)).map(|(_, address)| self.place(address));
+        let Some((warp, fault)) =
+            faulted.min_by_key(|(warp, fault)| (fault.pc.is_none(), launch_order(warp)))
+        else {
+            return Ok(None);
+        };
+        // The SM keeps the pc of its first fault, also where a warp has none.
+        let is_its_sm = |found: &SmFault| (found.device, found.sm) == (warp.id.device, warp.id.sm);
+        let pc = fault.pc.or_else(|| self.gpu().sm_faults().ok()?.into_iter().find(is_its_sm)?.fault.pc);
+        let place = pc.and_then(|pc| self.resolve(warp, pc)).map(|(_, address)| self.place(address));
         Ok(Some(FaultReport {
             exception: fault.exception,
             // An assertion stops inside the driver's handler, so its place is that of a caller.

@@ -11,7 +11,7 @@ use crate::breakpoints::Mode;
 use crate::code::CodeAddress;
 use crate::lane::GpuThread;
 use crate::run::{Condition, Stop};
-use crate::session::{Session, launch_order};
+use crate::session::{Session, block_of, launch_order};
 
 #[derive(Clone, Default)]
 pub(crate) struct Hits {
@@ -110,17 +110,43 @@ impl Session {
         Ok(stop)
     }
 
-    /// Does the books just before the whole GPU runs.
-    pub(crate) fn let_hits_pass(&mut self) -> Result<()> {
-        let settled = std::mem::take(&mut self.control.hits.settled);
-        for warp in
-            self.gpu().warps()?.values().filter(|warp| warp.is_broken && !settled.contains_key(&warp.id))
-        {
-            if let Some((address, _)) = self.breakpoints.at((warp.id.device, warp.pc())) {
-                *self.control.hits.passed.entry(address).or_default() += u64::from(warp.active.count());
+    /// Deals with the hits in the rest of a warp's block, which a step over a barrier takes along.
+    pub(crate) fn settle_block(
+        &mut self,
+        warp: &Warp,
+        may_stop: bool,
+        condition: Condition,
+    ) -> Result<Option<Stop>> {
+        let warps = self.gpu().warps()?;
+        let others = || block_of(&warps, warp).filter(|other| other.id != warp.id);
+        for other in others().filter(|_| may_stop) {
+            if let Some(stop) = self.next_hit_in(other, None, condition)? {
+                return Ok(Some(stop));
             }
         }
+        others().for_each(|other| self.let_pass(other));
+        Ok(None)
+    }
+
+    /// Does the books just before the whole GPU runs.
+    pub(crate) fn let_hits_pass(&mut self) -> Result<()> {
+        self.gpu().warps()?.values().for_each(|warp| self.let_pass(warp));
+        self.control.hits.settled.clear();
         Ok(())
+    }
+
+    fn let_pass(&mut self, warp: &Warp) {
+        let is_settled = self.control.hits.settled.remove(&warp.id).is_some();
+        if let Some((address, _)) =
+            self.breakpoints.at((warp.id.device, warp.pc())).filter(|_| warp.is_broken && !is_settled)
+        {
+            *self.control.hits.passed.entry(address).or_default() += u64::from(warp.active.count());
+        }
+    }
+
+    /// How many of the active lanes of a warp at a breakpoint have yet to be tested.
+    pub fn untested_lanes(&self, warp: &Warp) -> u32 {
+        warp.active.without(self.control.hits.settled.get(&warp.id).copied().unwrap_or_default()).count()
     }
 
     /// How many lanes of other warps went through each plain breakpoint since this was last asked.

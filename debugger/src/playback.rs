@@ -41,6 +41,12 @@ impl Session {
         self.forget_readings();
     }
 
+    /// Goes back one moment without looking for hits. False at the start.
+    pub fn look_back(&mut self) -> bool {
+        self.forget_readings();
+        self.recording().and_then(|recording| recording.go(Direction::Backwards)).is_some()
+    }
+
     /// The lane that stored to these bytes between the last two moments, if a recorded one did. Of several
     /// lanes of one store, the hardware lets any one win, so all are given.
     pub fn authors(&self, memory: Memory, address: u64, length: u64) -> Vec<GpuThread> {

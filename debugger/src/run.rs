@@ -98,6 +98,9 @@ pub(crate) struct Control {
     /// Whether the plan has been set in motion since the GPU was last suspended.
     is_under_way: bool,
     is_held: bool,
+    /// What lets the program go on to destroy a context, which hangs if the GPU is still suspended.
+    owes_release: bool,
+    owes_proceed: bool,
     /// Events of host threads that the plan does not resume.
     deferred: VecDeque<Event>,
     pub hits: Hits,
@@ -121,6 +124,7 @@ impl Session {
         (self.control.plan, self.control.origin, self.control.has_moved) = (plan, None, false);
         self.control.is_under_way = false;
         self.control.goals.clear();
+        self.control.owes_proceed = false;
         self.arm_breakpoints();
         Ok(())
     }
@@ -181,6 +185,12 @@ impl Session {
             self.control.is_under_way = true;
             return Ok(Progress::Working);
         }
+        if std::mem::take(&mut self.control.owes_release) {
+            return live.release().map(|()| Progress::Working);
+        }
+        if std::mem::take(&mut self.control.owes_proceed) && self.control.host_runs {
+            return live.proceed().map(|()| Progress::Working);
+        }
         match self.control.plan.host.as_mut().filter(|_| !self.control.host_runs) {
             Some(resume) => {
                 live.resume_host(resume)?;
@@ -222,11 +232,14 @@ impl Session {
             Event::GpuUnusable(tid, error) => Stop::GpuUnusable(tid, error),
             Event::Exiting(_) => match self.look_for_hidden_fault()? {
                 Some(stop) => stop,
-                None if self.control.host_runs => return live.proceed().map(|()| Progress::Working),
-                None => return Ok(Progress::Working),
+                None => {
+                    self.control.owes_proceed = self.control.host_runs;
+                    return Ok(Progress::Working);
+                }
             },
             Event::Changed { loaded, unloaded, ends_context, is_held } => {
-                self.control.is_held |= is_held;
+                self.control.is_held |= is_held && !ends_context;
+                self.control.owes_release |= is_held && ends_context;
                 for module in unloaded {
                     self.code.borrow_mut().forget(module);
                     self.breakpoints.forget_module(module);
@@ -238,12 +251,7 @@ impl Session {
                 // The context may already be too far gone to answer.
                 match ends_context.then(|| self.look_for_hidden_fault().ok().flatten()).flatten() {
                     Some(stop) => stop,
-                    None => {
-                        if ends_context && live.contexts().is_empty() {
-                            let _ = live.resume_gpu();
-                        }
-                        return Ok(Progress::CodeChanged { loaded });
-                    }
+                    None => return Ok(Progress::CodeChanged { loaded }),
                 }
             }
             Event::GpuStopped => {
@@ -323,6 +331,7 @@ impl Session {
         let must_move = is_awaited && lane.is_at_jump() || !plan.whole_gpu;
         let has_turn = self.control.solo_operations > 0 && (is_awaited || !lane.is_at_exit());
         let may_move = !lane.needs_company(live) && (has_turn || must_move);
+        let is_at_barrier = lane.is_at_barrier();
         self.control.has_moved = has_moved;
         self.control.origin.get_or_insert(pc);
 
@@ -345,6 +354,9 @@ impl Session {
         if !may_move {
             return Ok(None);
         }
+        if is_at_barrier && let Some(stop) = self.settle_block(&warp, plan.whole_gpu, condition)? {
+            return Ok(Some(Progress::Stopped(stop)));
+        }
         self.control.solo_operations = self.control.solo_operations.saturating_sub(1);
         // A branch to itself, or a wait for other lanes, leaves the pc as it was.
         self.control.has_moved |=
@@ -364,44 +376,17 @@ impl Session {
             return Ok(Some(Progress::Working));
         }
         drop(warps);
+        if self.fill_an_sm(live)? {
+            return Ok(Some(Progress::Working));
+        }
         let lane = plan.focus.map(|focus| self.lane(focus)).transpose()?.flatten();
         let goals = lane.map(|lane| lane.goals_in_company(plan)).unwrap_or_default();
         self.breakpoints.plant(live, &goals, None)?;
         self.control.goals = goals;
         self.note_coverage()?;
         self.let_hits_pass()?;
-        self.experiment(live)?;
         self.stepped.clear();
         self.forget_readings();
         live.resume_gpu().map(|()| None)
-    }
-}
-
-impl Session {
-    fn experiment(&mut self, live: &Live) -> Result<()> {
-        let mode = std::env::var("WS_EXPERIMENT").unwrap_or_default();
-        let warps = live.warps()?;
-        let Some(first) = warps.values().find(|warp| warp.is_broken) else { return Ok(()) };
-        let site = (first.id.device, first.pc());
-        if mode.contains('b') {
-            self.breakpoints.plant(live, &[], Some(site))?;
-            self.breakpoints.plant(live, &[], None)?;
-        }
-        if mode.contains('c') {
-            self.breakpoints.plant(live, &[], Some(site))?;
-            live.step_warp(warpscope_backend::LaneId { warp: first.id, index: 0 })?;
-            self.breakpoints.plant(live, &[], None)?;
-        }
-        if mode.contains('d') {
-            let all: Vec<_> = warps.values().filter(|w| w.is_broken).collect();
-            for sm in all.chunk_by(|a, b| a.id.sm == b.id.sm) {
-                let mask = sm.iter().fold(0u64, |m, w| m | 1 << w.id.slot);
-                live.experiment(sm[0].id, mask, Pc(site.1.0 + 16))?;
-            }
-        }
-        if mode.contains('s') {
-            std::thread::sleep(std::time::Duration::from_millis(100));
-        }
-        Ok(())
     }
 }

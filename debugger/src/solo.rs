@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use warpscope_backend::{Live, ModuleId, Pc, Warp};
-use warpscope_cubin::sass::Flow;
+use warpscope_cubin::sass::{Flow, INSTRUCTION_SIZE};
 use warpscope_cubin::{CodeOffset, CodeRange};
 
 use crate::Result;
@@ -69,19 +69,27 @@ impl Lane<'_> {
         pcs.filter(|&pc| pc != self.warp.pc()).collect()
     }
 
+    fn is_plain(&self) -> bool {
+        self.instruction_at(self.warp.pc()).is_some_and(|instruction| instruction.flow() == Flow::Next)
+    }
+
+    fn parked_goals(&self) -> Goals {
+        let site =
+            |pc| self.session.resolve(&self.warp, pc).map(|(module, _)| ((self.warp.id.device, pc), module));
+        self.parked().into_iter().filter_map(site).collect()
+    }
+
     /// Empty if the next operation has to be a single step.
     fn solo_goals(&self, step: Option<&Step>, also: Stops) -> Goals {
         let own_step = step.filter(|_| self.hardware_pc() == self.warp.pc());
-        if matches!(own_step, Some(Step::Instruction)) {
+        // A single step onto a convergence barrier runs the other lanes all the way to it.
+        if matches!(own_step, Some(Step::Instruction))
+            && self.warp.active == self.warp.valid
+            && self.is_plain()
+        {
             return Goals::new();
         }
         let mut goals = self.frontier_from(self.warp.pc(), own_step, Company::Alone, also);
-        if !goals.is_empty() {
-            let site = |pc| {
-                self.session.resolve(&self.warp, pc).map(|(module, _)| ((self.warp.id.device, pc), module))
-            };
-            goals.extend(self.parked().into_iter().filter_map(site));
-        }
         // A lane that waits at a convergence barrier has already run it, and goes on from behind it.
         if !goals.is_empty() && step.is_some() && own_step.is_none() {
             goals.extend(self.frontier_from(self.hardware_pc(), step, Company::Alone, also));
@@ -129,6 +137,18 @@ impl Lane<'_> {
         matches!(flow, Some(Flow::BlockBarrier { .. } | Flow::ClusterBarrier))
     }
 
+    /// Where the lane will be after one instruction, if that can be told without running it.
+    pub fn next_pc(&self) -> Option<Pc> {
+        let (pc, instruction) = (self.pc(), self.instruction_at(self.pc())?);
+        let distance = match instruction.flow() {
+            Flow::Next | Flow::Converge => INSTRUCTION_SIZE,
+            Flow::Branch { offset, conditional: false } if self.passes(instruction.guard())? => offset as u64,
+            Flow::Branch { conditional: false, .. } => INSTRUCTION_SIZE,
+            _ => return None,
+        };
+        Some(Pc(pc.0.wrapping_add(distance)))
+    }
+
     /// Stepping an exit takes the driver a quarter of a second.
     pub(crate) fn is_at_exit(&self) -> bool {
         self.instruction_at(self.warp.pc())
@@ -155,11 +175,14 @@ impl Session {
     ) -> Result<()> {
         let lane = self.lane_of(warp, index)?;
         let (id, goals) = (lane.id(), lane.solo_goals(step, also));
+        let parked = lane.parked_goals();
         tracing::debug!(?id, pc = warp.pc().0, active = warp.active.0, ?goals, "moving");
         // The driver plants its own breakpoint at the one goal that it is told of.
         let until = goals.iter().map(|(site, _)| *site).find(|&site| self.breakpoints.at(site).is_none());
         let until = until.or(goals.first().map(|(site, _)| *site));
-        let extra: Goals = goals.into_iter().filter(|(site, _)| Some(*site) != until).collect();
+        let mut extra: Goals = goals.into_iter().filter(|(site, _)| Some(*site) != until).collect();
+        extra.extend(parked.into_iter().filter(|(site, _)| Some(*site) != until));
+        extra.extend(self.gate_of(warp.grid)?);
         self.breakpoints.plant(live, &extra, Some((warp.id.device, warp.pc())))?;
         self.forget_readings();
         self.stepped.insert(warp.id);

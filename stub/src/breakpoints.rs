@@ -45,12 +45,9 @@ impl Breakpoints {
         }
     }
 
-    /// One whose condition is gone or whose ignore count has run out is plain again.
-    pub fn set_hints(&mut self, hints: Hints) {
-        let was_counted = std::mem::replace(&mut self.hints, hints).every_lane;
-        self.judged_by_gdb.retain(|address| {
-            !was_counted.contains_key(address) || self.hints.every_lane.contains_key(address)
-        });
+    /// Those whose condition is gone, or whose ignore count has run out.
+    pub fn make_plain_again(&mut self) {
+        self.judged_by_gdb.retain(|address| !self.hints.plain.contains(address));
     }
 
     /// For an exec, after which gdb takes them all to be gone.

@@ -10,7 +10,7 @@ use warpscope_debugger::{Error, Result, printable};
 
 use crate::engine::{Answer, Engine};
 use crate::execution::Next;
-use crate::extensions::{FEATURES, parse_thread};
+use crate::extensions::parse_thread;
 use crate::packet::{self, Decoder, Input};
 use crate::reply::{Reason, StopReply};
 use crate::server::Server;
@@ -139,7 +139,7 @@ impl Connection<'_> {
             _ if packet.starts_with("Z0,") => {
                 self.forward(packet.split(';').next().unwrap_or_default().as_bytes(), "")
             }
-            "qSupported" => self.forward(payload, FEATURES),
+            "qSupported" => self.forward(payload, &self.server.features()),
             _ => self.forward(payload, ""),
         }
     }
@@ -165,10 +165,11 @@ impl Connection<'_> {
 
     /// An older gdb shows no reason for the failure, so it is printed here too.
     fn start(&mut self, payload: &[u8]) {
+        self.server.start_failure = Some("the request is malformed".into());
         self.engine.feed(self.server, payload);
         match (self.server.start_failure.take(), self.server.latest_stop()) {
             (None, Some(stop)) => self.send_stop(stop),
-            (failure, _) => self.fail(&failure.unwrap_or("the request is malformed".into())),
+            (failure, _) => self.fail(&failure.unwrap_or_default()),
         }
     }
 

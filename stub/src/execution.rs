@@ -2,7 +2,6 @@
 
 use warpscope_debugger::backend::host::{self, Action, Motion, Tid};
 use warpscope_debugger::backend::warps::Direction;
-use warpscope_debugger::cubin::sass::{Flow, INSTRUCTION_SIZE};
 use warpscope_debugger::{Bookmark, Error, GpuThread, Mode, Progress, Result, Resume, Step, Stop};
 
 use crate::inferior::Inferior;
@@ -54,6 +53,7 @@ pub struct Execution {
     /// Whether gdb has rejected a hit since the user's last command.
     has_rejected: bool,
     pub focus: Option<GpuThread>,
+    is_focus_known: bool,
     /// A stop that waits until the code that it is in has been announced.
     pub held_back: Option<Stop>,
     /// Signals that gdb believes delivered, from requests that ended in a pretended stop.
@@ -97,7 +97,8 @@ impl Inferior {
             self.execution.has_rejected = false;
             self.execution.before_step_off = None;
             self.execution.focus = None;
-            self.select(self.stop.0);
+            self.execution.is_focus_known = false;
+            self.guess_selection(self.stop.0);
             self.breakpoints.shown.extend(self.execution.hit.map(|hit| hit.address));
         }
         self.make_pretence_true();
@@ -106,8 +107,19 @@ impl Inferior {
         self.lanes.prune(self.stop.0, |thread| self.session.lane(thread).is_ok_and(|lane| lane.is_some()));
     }
 
+    /// The protocol does not say which thread the user has selected, but the script does.
     pub fn select(&mut self, thread: Thread) {
-        if let (Thread::Lane(window), true) = (thread, self.execution.is_at_prompt) {
+        self.execution.is_focus_known = true;
+        self.execution.focus =
+            if let Thread::Lane(window) = thread { self.lanes.thread(window) } else { None };
+    }
+
+    /// Without the script, it is most likely the lane whose memory gdb read last.
+    pub fn guess_selection(&mut self, thread: Thread) {
+        if let Thread::Lane(window) = thread
+            && self.execution.is_at_prompt
+            && !self.execution.is_focus_known
+        {
             self.execution.focus = self.lanes.thread(window);
         }
     }
@@ -135,6 +147,9 @@ impl Inferior {
         let was_at_prompt = std::mem::take(&mut self.execution.is_at_prompt);
         let hit = self.execution.hit.take();
         self.execution.has_run = true;
+        if was_at_prompt {
+            self.breakpoints.make_plain_again();
+        }
         if let Some(Pretence::Announcing(tid)) = self.execution.pretence {
             self.execution.pretence = None;
             if request.is_locked {
@@ -218,13 +233,20 @@ impl Inferior {
     fn pretend_step(&mut self, hit: Hit, motion: Motion, was_shown: bool) -> Result<bool> {
         let Hit { window, address, mode } = hit;
         let pretence = if was_shown {
-            let flow =
-                self.lane(window)?.and_then(|lane| lane.instruction_at(lane.pc())).map(|found| found.flow());
-            let is_plain_step =
-                motion == Motion::Step && flow == Some(Flow::Next) && self.session.live().is_some();
-            let pc = address + INSTRUCTION_SIZE;
-            (is_plain_step && mode == Mode::EveryLane && !self.breakpoints.is_inserted(pc))
-                .then_some(Pretence::SteppedOff { window, pc, is_owed: true })
+            let is_wanted =
+                motion == Motion::Step && mode == Mode::EveryLane && self.session.live().is_some();
+            let lane = self.lane(window)?.filter(|_| is_wanted);
+            let next =
+                lane.as_ref().and_then(|lane| lane.address_of(lane.next_pc()?)).map(layout::code_address);
+            let next = next.filter(|&pc| pc != address && !self.breakpoints.is_inserted(pc));
+            let untested =
+                lane.filter(|_| next.is_none()).map_or(0, |lane| self.session.untested_lanes(&lane.warp));
+            if untested > 0 {
+                self.execution
+                    .messages
+                    .push(format!("{untested} more lanes of this warp leave the breakpoint untested"));
+            }
+            next.map(|pc| Pretence::SteppedOff { window, pc, is_owed: true })
         } else if self.lanes.thread(window) == self.execution.focus
             && self
                 .execution

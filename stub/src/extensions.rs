@@ -9,8 +9,7 @@ use crate::server::Server;
 use crate::signals;
 use crate::threads::Thread;
 
-pub const FEATURES: &str =
-    ";ConditionalBreakpoints+;QPassSignals+;qXfer:threads:read+;qXfer:siginfo:read+;exec-events+;no-resumed+";
+const FEATURES: &str = ";ConditionalBreakpoints+;QPassSignals+;qXfer:siginfo:read+;exec-events+;no-resumed+";
 
 const FAILED: &[u8] = b"E01";
 
@@ -22,6 +21,11 @@ pub fn parse_thread(id: &str) -> Option<Thread> {
 }
 
 impl Server {
+    /// What to add to gdbstub's features. A gdb without XML that is offered the list of threads shows no names.
+    pub(crate) fn features(&self) -> String {
+        format!("{FEATURES}{}", if self.dialect.has_xml { ";qXfer:threads:read+" } else { "" })
+    }
+
     /// Takes note of a packet that gdbstub will answer.
     pub(crate) fn overhear(&mut self, packet: &str) {
         if let Some(features) = packet.strip_prefix("qSupported") {
@@ -30,17 +34,15 @@ impl Server {
                 has_exec_events: features.contains("exec-events+"),
                 has_xml: features.contains("xmlRegisters="),
             };
+        } else if let Some(thread) = packet.strip_prefix("Hc") {
+            self.locked_to = parse_thread(thread);
         } else if packet.starts_with("Z0,") {
             // Each is `X`, a length, a comma and the bytecode.
             let conditions = packet.split(';').nth(1).unwrap_or_default().split('X');
             self.conditions =
                 conditions.filter_map(|condition| hex::decode(condition.split_once(',')?.1).ok()).collect();
-        } else if let Some(inferior) = &mut self.inferior {
-            if packet == "qfThreadInfo" {
-                inferior.show_stop();
-            } else if let Some(thread) = packet.strip_prefix("Hg").and_then(parse_thread) {
-                inferior.select(thread);
-            }
+        } else if packet == "qfThreadInfo" {
+            self.inferior.iter_mut().for_each(|inferior| inferior.show_stop());
         }
     }
 
@@ -57,11 +59,11 @@ impl Server {
         } else if let Some(command) = packet.strip_prefix("qWarpscope:") {
             self.script_command(command)
         } else if packet == "qC" {
-            let first = self
-                .inferior
+            // After `vAttach`, gdb mixes up the registers if this is not the thread of the stop.
+            self.inferior
                 .as_ref()
-                .and_then(|inferior| inferior.threads().first().map(|(thread, _)| *thread));
-            first.map(|thread| format!("QC{}", self.dialect.thread_id(self.pid(), thread)).into_bytes())
+                .map(|inferior| inferior.stop.0)
+                .map(|thread| format!("QC{}", self.dialect.thread_id(self.pid(), thread)).into_bytes())
         } else if packet == "qfThreadInfo" && self.inferior.is_none() {
             Some(b"l".to_vec())
         } else {

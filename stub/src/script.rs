@@ -24,6 +24,7 @@ pub fn gdb_script() -> String {
 pub struct Hints {
     /// Where every lane counts. A lane can be passed over if there are conditions and none holds.
     pub every_lane: BTreeMap<u64, Option<Vec<Expression>>>,
+    pub plain: Vec<u64>,
     /// Breakpoints without GPU code so far, by number.
     pub unbound: Vec<(u64, Spot)>,
     /// Functions that have breakpoints, which may also be in cubins that gdb has not been told of.
@@ -33,7 +34,7 @@ pub struct Hints {
 impl Hints {
     /// Each line is `lanes ADDRESS [CONDITION]`, `plain ADDRESS`, `named NUMBER FUNCTION` or `unbound NUMBER PLACE`.
     fn parse(report: &str) -> Self {
-        let (mut hints, mut plain) = (Self::default(), Vec::new());
+        let mut hints = Self::default();
         for line in report.lines() {
             let mut words = line.splitn(3, ' ');
             let (kind, number, rest) = (
@@ -50,14 +51,14 @@ impl Hints {
                     hints.every_lane.insert(address, all);
                 }
                 (Some("named"), _) => hints.named.push(Spot::Function(rest.into())),
-                (Some("plain"), Some(address)) => plain.push(address),
+                (Some("plain"), Some(address)) => hints.plain.push(address),
                 (Some("unbound"), Some(number)) => {
                     hints.unbound.extend(rest.parse().ok().map(|spot| (number, spot)))
                 }
                 _ => {}
             }
         }
-        for address in plain {
+        for &address in &hints.plain {
             hints.every_lane.entry(address).and_modify(|conditions| *conditions = None);
         }
         hints
@@ -83,7 +84,7 @@ impl Server {
         let thread = self.inferior.as_mut().zip(outcome.new_focus).map(|(inferior, focus)| {
             let thread = Thread::Lane(inferior.lanes.window_of(Some(focus)));
             inferior.lanes.mark_seen();
-            inferior.select(thread);
+            inferior.execution.focus = Some(focus);
             thread
         });
         Ok((outcome, thread))
@@ -126,7 +127,7 @@ impl Inferior {
     }
 
     pub fn take_hints(&mut self, hints: Hints) {
-        self.breakpoints.set_hints(hints);
+        self.breakpoints.hints = hints;
         let loaded: Vec<_> = self.session.gpu().modules().iter().map(|module| module.id).collect();
         self.follow_modules(&loaded);
     }

@@ -11,6 +11,7 @@ use crate::files::Files;
 use crate::inferior::Inferior;
 use crate::reply::Dialect;
 use crate::script::Hints;
+use crate::threads::Thread;
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -34,6 +35,8 @@ pub struct Server {
     pub(crate) passed_signals: Vec<Signal>,
     /// Of the `vCont` and the `Z0` that are being parsed.
     pub(crate) request: Request,
+    /// From the last `Hc`.
+    pub(crate) locked_to: Option<Thread>,
     pub(crate) conditions: Vec<Vec<u8>>,
     /// Why the last `run` or `attach` failed.
     pub(crate) start_failure: Option<String>,
@@ -65,6 +68,7 @@ impl Server {
             cuda_settings: Default::default(),
             passed_signals: Vec::new(),
             request: Request::default(),
+            locked_to: None,
             conditions: Vec::new(),
             start_failure: None,
             gpu_was_unusable: false,

@@ -146,6 +146,9 @@ impl MultiThreadBase for Server {
             if is_state {
                 inferior.make_pretence_true();
             }
+            if !matches!(layout::region_of(address), Region::Code | Region::Jit) {
+                inferior.guess_selection(thread(tid));
+            }
             Ok(copy_part(&inferior.read(thread(tid), address, buffer.len())?, 0, buffer.len(), buffer))
         })
     }
@@ -204,9 +207,20 @@ impl MultiThreadResume for Server {
 }
 
 impl ReverseStep<Tid> for Server {
-    fn reverse_step(&mut self, tid: Tid) -> Result<(), Infallible> {
-        self.request = Request { actions: Vec::new(), is_locked: true, direction: Direction::Backwards };
-        self.add_action(tid, Motion::Step, None)
+    /// Unless gdb has locked the step to one thread, the packet names none, and means the selected one.
+    fn reverse_step(&mut self, _: Tid) -> Result<(), Infallible> {
+        let in_focus = self
+            .inferior
+            .as_mut()
+            .map(|inferior| Thread::Lane(inferior.lanes.window_of(inferior.execution.focus)));
+        let actions =
+            self.locked_to.or(in_focus).map(|thread| (thread, Action { motion: Motion::Step, signal: None }));
+        self.request = Request {
+            actions: Vec::from_iter(actions),
+            is_locked: self.locked_to.is_some(),
+            direction: Direction::Backwards,
+        };
+        Ok(())
     }
 }
 

@@ -2,10 +2,11 @@
 
 use warpscope_debugger::backend::Memory;
 use warpscope_debugger::backend::host::Watchpoint;
+use warpscope_debugger::backend::warps::Direction;
 use warpscope_debugger::{GpuThread, Lane, Result};
 
 use crate::inferior::Inferior;
-use crate::layout::{self, Region};
+use crate::layout::{self, Record, Region};
 use crate::reply::{Reason, StopReply};
 use crate::threads::Thread;
 
@@ -41,16 +42,45 @@ impl Inferior {
 
     /// A variable can be nowhere for a few instructions, so it is compared with its last known value.
     pub fn watch_stop(&mut self) -> Result<Option<StopReply>> {
-        let has_changed = |(watchpoint, known): &&(Watchpoint, Option<Vec<u8>>)| {
-            self.watched_bytes(watchpoint).is_some_and(|now| Some(&now) != known.as_ref())
-        };
-        let Some(&(watchpoint, _)) = self.execution.watched.iter().find(has_changed) else { return Ok(None) };
+        let mut changed = None;
+        for index in 0..self.execution.watched.len() {
+            let (watchpoint, known) = self.execution.watched[index].clone();
+            let has_changed = match self.watched_bytes(&watchpoint) {
+                Some(now) => Some(now) != known,
+                None => known.is_some() && self.is_before_birth(&watchpoint),
+            };
+            changed = changed.or(has_changed.then_some(watchpoint));
+        }
+        let Some(watchpoint) = changed else { return Ok(None) };
         let (thread, note) = self.author_of(&watchpoint)?;
         self.execution.messages.extend(note);
         Ok(Some(StopReply::Stopped(
             Thread::Lane(self.lanes.window_of(thread)),
             Reason::Watchpoint(watchpoint),
         )))
+    }
+
+    /// Whether a variable that has just lost its value, going backwards, had none earlier in its call.
+    fn is_before_birth(&mut self, watchpoint: &Watchpoint) -> bool {
+        let Region::Window { window, record: Record::AtDepth(depth), .. } =
+            layout::region_of(watchpoint.address.0)
+        else {
+            return false;
+        };
+        let is_backwards = self.execution.request.direction == Direction::Backwards;
+        let Some(bookmark) = self.session.bookmark().filter(|_| is_backwards) else { return false };
+        let is_in_call = |this: &Self| {
+            this.lane(window)
+                .ok()
+                .flatten()
+                .is_some_and(|lane| this.with_view(&lane, |view| view.depth().is_ok_and(|now| now >= depth)))
+        };
+        let mut had_value = false;
+        while !had_value && is_in_call(self) && self.session.look_back() {
+            had_value = self.watched_bytes(watchpoint).is_some();
+        }
+        self.session.return_to(bookmark);
+        !had_value
     }
 
     fn author_of(&self, watchpoint: &Watchpoint) -> Result<(Option<GpuThread>, Option<String>)> {

@@ -8,7 +8,7 @@ use crate::{debug_build, optimized_build};
 #[test]
 #[ignore = "needs a GPU"]
 fn a_live_program_passes_the_common_inspection() {
-    let more = [("info cuda barriers", "convergence barrier B0"), ("x/i $pc", "BSYNC")];
+    let more = [("x/i $pc", "BSYNC")];
     debug(&["--", &debug_build("smooth")], &[APPROACH, INSPECTION, &more].concat());
 }
 
@@ -36,10 +36,12 @@ fn narrow_floats_clusters_and_failing_calls() {
         ("set cuda launch_blocking on", ""),
         ("tbreak kinds.cu:14 if blockIdx.x == 3 && half == 1.5", ""),
         ("run", "block (3,0,0) thread (0,0,0)"),
-        (
-            "info locals",
-            "half = 1.5$\nbrain = -1.5$\ntiny = 1.5$\nwide = -3$\npair = {x = 1.5, y = 3}\nquad = {x = 1.5, y = 2",
-        ),
+        ("print half", "= 1.5$"),
+        ("print brain * 2", "= -3$"),
+        ("print tiny", "= 1.5$"),
+        ("print wide", "= -3$"),
+        ("print pair", "= {x = 1.5, y = 3}"),
+        ("print quad", "= {x = 1.5, y = 2, z = 3, w = 4}"),
         ("print clusterIdx", "{x = 1, y = 0, z = 0}"),
         ("print clusterDim", "{x = 2, y = 1, z = 1}"),
         ("info cuda clusters", "(2,1,1)"),
@@ -87,4 +89,15 @@ fn code_without_debug_information_has_names_and_raw_parameters() {
         ("continue", "breakpoint 1 never bound\nBuild with -G or -lineinfo"),
     ];
     debug(&["--", &program, "2", "32", "0"], &dialogue);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn lanes_that_wait_to_reconverge_are_listed() {
+    let dialogue = [
+        ("break partition.cu:27", ""),
+        ("run", "@odd"),
+        ("info cuda barriers", "warp synchronization\nblock (0,0,0) thread (0,0,0)\npartition.cu:"),
+    ];
+    debug(&["--", &debug_build("../../demo/partition")], &dialogue);
 }

@@ -15,7 +15,7 @@ fn triton_stops_at_a_python_line_and_then_at_its_fault() {
     let dialogue = [
         (&*format!("break triton_oob.py:{line}"), "pending"),
         ("run", "hit Breakpoint 1\nrow_sum\n@load"),
-        ("continue", &format!("illegal address in row_sum at triton_oob.py:{line}\nSIGSEGV")),
+        ("continue", "GPU fault: illegal address\nblock (7,0,0)\nSIGSEGV\nrow_sum ("),
     ];
     debug(&["--", "python3", &script("triton_oob.py")], &dialogue);
 }

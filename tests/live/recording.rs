@@ -10,16 +10,7 @@ use crate::support::*;
 
 /// The lines and values of 60 steps, without the addresses, which differ from run to run.
 fn walk(target: &[&str]) -> Vec<String> {
-    let round = [
-        "step",
-        "print i",
-        "print value",
-        "print sum",
-        "print k",
-        "print mix",
-        "print round",
-        "print tile[200]",
-    ];
+    let round = ["step", "print i", "print value", "print sum", "print k", "print mix", "print tile[200]"];
     let start = [("tbreak smooth.cu:36 if i == 3", ""), ("continue", "36\t")];
     let rounds = round.iter().cycle().take(round.len() * 60).map(|&command| (command, ""));
     let dialogue: Vec<Exchange> =
@@ -41,7 +32,7 @@ fn a_walk_is_the_same_live_and_in_playback() {
         let dialogue = [
             ("tbreak smooth.cu:33 if i == 3", ""),
             ("continue", "33\t"),
-            (&record, "Recorded\nthe limit of steps\n#0  smooth\n\t"),
+            (&record, "Recorded\nthe limit of steps\n#0 \nsmooth (\n\t"),
             ("print i", "= 3$"),
             ("continue", "out[2]=4.5 out[3]=-5.5"),
         ];

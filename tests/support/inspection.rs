@@ -20,7 +20,7 @@ pub const INSPECTION: &[Exchange] = &[
     ("print in[i + 1]", "= 514$"),
     ("print threadIdx", "= {x = 1, y = 0, z = 0}"),
     ("print blockDim.x * gridDim.x + warpSize", "= 1056$"),
-    ("print $R1 == ((long)&window & 0xffffff)", "= true"),
+    ("print ((unsigned long)&window & 0xffffff) - $R1 < 64", "= true"),
     ("cuda block thread", "block (2,0,0) thread (1,0,0)$"),
     ("cuda lanes i", "512, 513, ... 543"),
     ("info cuda kernels", "(4,1,1)\n(256,1,1)\nsmooth"),

@@ -166,12 +166,15 @@ pub fn made_once(name: &str, make: impl FnOnce(&Path)) -> String {
 
 /// Builds a workload with nvcc. Each set of flags gets a folder of its own.
 pub fn cuda_program(name: &str, flags: &str) -> String {
-    made_once(&format!("{}/{name}", flags.replace([' ', '-', '='], "")), |path| {
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        let mut nvcc = Command::new("nvcc");
-        nvcc.args(flags.split(' ')).arg(format!("{WORKLOADS}/{name}.cu")).arg("-o").arg(path);
-        assert_eq!(Transcript::of(nvcc).status, Some(0));
-    })
+    made_once(
+        &format!("{}/{}", flags.replace([' ', '-', '='], ""), name.rsplit('/').next().unwrap()),
+        |path| {
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            let mut nvcc = Command::new("nvcc");
+            nvcc.args(flags.split(' ')).arg(format!("{WORKLOADS}/{name}.cu")).arg("-o").arg(path);
+            assert_eq!(Transcript::of(nvcc).status, Some(0));
+        },
+    )
 }
 
 /// A program that runs beside a test, and is killed with it.

@@ -158,10 +158,6 @@ impl Api {
         call!(self, resumeWarpsUntilPC60, warp.device.0, warp.sm, 1u64 << warp.slot, pc.0)
     }
 
-    pub fn experiment(&self, warp: WarpId, mask: u64, pc: Pc) -> Result<()> {
-        call!(self, resumeWarpsUntilPC60, warp.device.0, warp.sm, mask, pc.0)
-    }
-
     pub fn convergence_states(&self, warp: WarpId) -> Result<[u32; 32]> {
         if (self.version.major, self.version.minor) < (12, 9) {
             return Err(Error::missing("the state of convergence, which needs CUDA 12.9,"));

@@ -163,13 +163,14 @@ mod tests {
             attributes,
             ..WarpInfo::zeroed()
         };
+        let (lower, upper, upper_in_part) = (warp(0, 0), warp(2, 0), warp(2, 1));
         let mut warps = BTreeMap::new();
         let first = [
             &device(0xff, 0b100)[..],
             bytes_of(&SmInfo { valid: 0b101, broken: 0b100, attributes: 0 }),
-            bytes_of(&warp(0, 0)),
+            bytes_of(&lower),
             bytes_of(&[0x100u64, 0x100]),
-            bytes_of(&warp(2, 0)),
+            bytes_of(&upper),
             bytes_of(&[0x200u64, 0x200]),
         ];
         update(&mut warps, &first.concat()).unwrap();
@@ -177,7 +178,7 @@ mod tests {
             &device(0b100, 0b100)[..],
             bytes_of(&SmInfo { valid: 0b101, broken: 0, attributes: 1 }),
             bytes_of(&0b100u64),
-            bytes_of(&warp(2, 1)),
+            bytes_of(&upper_in_part),
             bytes_of(&0b10u32),
             bytes_of(&0x210u64),
         ];

@@ -78,10 +78,6 @@ impl Live {
         self.ask_at_rest(GpuRequest::CoreDump(path.to_owned()))
     }
 
-    pub fn experiment(&self, warp: WarpId, mask: u64, pc: Pc) -> Result<()> {
-        self.ask_at_rest(GpuRequest::Experiment(warp, mask, pc))
-    }
-
     /// Runs one instruction of the lane's warp. At a barrier the driver also runs the warps that it waits for.
     pub fn step_warp(&self, lane: LaneId) -> Result<()> {
         let result = self.ask_at_rest(GpuRequest::Step(lane));
@@ -247,7 +243,13 @@ impl Gpu for Live {
     }
 
     fn read(&self, memory: Memory, address: u64, length: usize) -> Result<Vec<u8>> {
-        self.ask_at_rest(GpuRequest::Read(memory, address, length))
+        self.ask_at_rest(GpuRequest::Read(memory, address, length)).or_else(|error| {
+            // That call reads the parameters only, and not the rest of their bank.
+            let Memory::Parameters(warp) = memory else { return Err(error) };
+            let grid = self.warps()?.get(&warp).ok_or(error)?.grid;
+            let bank: u64 = self.ask_gpu(GpuRequest::ParameterBank(grid))?;
+            self.ask_gpu(GpuRequest::Read(Memory::Global, bank.wrapping_add(address), length))
+        })
     }
 
     fn write(&self, memory: Memory, address: u64, bytes: &[u8]) -> Result<()> {

@@ -100,7 +100,6 @@ pub(crate) enum GpuRequest {
     RunUntil(WarpId, Pc),
     ConvergenceStates(WarpId),
     CoreDump(PathBuf),
-    Experiment(WarpId, u64, Pc),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

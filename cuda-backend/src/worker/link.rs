@@ -175,7 +175,6 @@ impl Link {
             GpuRequest::RunUntil(warp, pc) => reply(api.run_until(warp, pc)),
             GpuRequest::ConvergenceStates(warp) => reply(api.convergence_states(warp)),
             GpuRequest::CoreDump(path) => reply(api.write_core_dump(&path)),
-            GpuRequest::Experiment(warp, mask, pc) => reply(api.experiment(warp, mask, pc)),
         }
     }
 

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use warpscope_backend::warps::Writer;
 use warpscope_backend::{Dim3, GridId, Warp, WarpId, Warps};
-use warpscope_cubin::sass::{AccessKind, Accesses, Space};
+use warpscope_cubin::sass::{AccessKind, Accesses, INSTRUCTION_SIZE, Space};
 
 use self::archive::Archive;
 use self::sampler::Sampler;
@@ -208,7 +208,14 @@ impl Recorder {
         let has_moved = |other: &Warp| {
             before.get(&other.id).is_none_or(|old| (old.pcs, old.block) != (other.pcs, other.block))
         };
-        let others_ran = is_crossing && block_of(&before, warp).count() > 1
+        let has_switched = after.get(&warp.id).is_some_and(|now| {
+            now.valid
+                .without(warp.active)
+                .iter()
+                .any(|lane| now.pcs[lane as usize].0.abs_diff(warp.pcs[lane as usize].0) > INSTRUCTION_SIZE)
+        });
+        let others_ran = has_switched
+            || is_crossing && block_of(&before, warp).count() > 1
             || after.values().any(|other| other.id != warp.id && has_moved(other));
         let changed = self
             .warps
