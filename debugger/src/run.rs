@@ -376,7 +376,7 @@ impl Session {
             return Ok(Some(Progress::Working));
         }
         drop(warps);
-        if self.fill_an_sm(live)? {
+        if self.fill_sms(live)? {
             return Ok(Some(Progress::Working));
         }
         let lane = plan.focus.map(|focus| self.lane(focus)).transpose()?.flatten();

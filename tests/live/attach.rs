@@ -56,8 +56,14 @@ fn attaching_before_cuda_has_started_catches_its_kernels() {
         let mut program = Background::start(Command::new(debug_build("later")).args(arguments));
         program.wait_for("waiting");
         let go = format!("shell echo > /proc/{}/fd/0", program.pid());
-        let dialogue =
-            [("break later.cu:8 if i == 6", ""), (&go, ""), ("continue", "square ("), ("print i", "= 6$")];
+        let dialogue = [
+            ("break later.cu:8 if i == 6", ""),
+            (&go, ""),
+            ("continue", "square ("),
+            ("print i", "= 6$"),
+            ("delete", ""),
+            ("continue", "exited normally"),
+        ];
         converse(warpscope_gdb(&gdbs()[0]), &dialogue, &["--pid", &program.pid()]);
         program.wait_for("total=98");
     }

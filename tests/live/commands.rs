@@ -18,6 +18,7 @@ fn a_full_gpu_is_a_handful_of_rows() {
     let program = hang();
     let dialogue = [
         ("info cuda threads", "261856\n8183\nat barrier 0\nexchange at hang.cu:22"),
+        ("stepi", ""),
         ("info cuda barriers", "block barrier 0\n8183\n265 warps"),
         ("info cuda blocks", "(0,0,0)\n(263,0,0)\n264"),
         ("info cuda devices", "NVIDIA\n8448"),

@@ -67,3 +67,15 @@ fn ignore_counts_and_dprintf_count_lanes() {
     printed.sort_unstable();
     assert_eq!(printed, (1..256).step_by(2).collect::<Vec<_>>());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn each_block_of_a_launch_larger_than_the_gpu_is_one_hit() {
+    let dialogue = [
+        ("break waves.cu:11 if threadIdx.x == 0", ""),
+        ("ignore 1 1000000", ""),
+        ("run", "warps=16384"),
+        ("info breakpoints", "already hit 2048 times"),
+    ];
+    debug(&["--", &debug_build("waves"), "2048", "256", "0"], &dialogue)[0].lacks("may have been missed");
+}

@@ -23,6 +23,7 @@ slots! {
     finalize = 1,
     suspendDevice = 2,
     resumeDevice = 3,
+    readValidWarps = 11,
     readParamMemory = 17,
     readSharedMemory = 18,
     readLocalMemory = 19,

@@ -158,6 +158,11 @@ impl Api {
         call!(self, resumeWarpsUntilPC60, warp.device.0, warp.sm, 1u64 << warp.slot, pc.0)
     }
 
+    pub fn resident_slots(&self, device: DeviceId, sm: u32) -> Result<u64> {
+        let mut mask = 0u64;
+        call!(self, readValidWarps, device.0, sm, &raw mut mask).map(|()| mask)
+    }
+
     pub fn convergence_states(&self, warp: WarpId) -> Result<[u32; 32]> {
         if (self.version.major, self.version.minor) < (12, 9) {
             return Err(Error::missing("the state of convergence, which needs CUDA 12.9,"));

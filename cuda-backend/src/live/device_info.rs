@@ -64,10 +64,10 @@ pub(super) fn apply(
     let record: DeviceInfo = input.record(&{ sizes.device })?;
     let masks = input.attributes(record.attributes, &{ sizes.device })?;
     let is_active = |sm| masks.has_bit(abi::DEVICE_ATTRIBUTE_SM_ACTIVE_MASK, sm);
-    warps.retain(|id, _| id.device != device.id || is_active(id.sm));
-    for sm in
-        (0..device.sms).filter(|&sm| is_active(sm) && masks.has_bit(abi::DEVICE_ATTRIBUTE_SM_UPDATE_MASK, sm))
-    {
+    let is_updated = |sm| masks.has_bit(abi::DEVICE_ATTRIBUTE_SM_UPDATE_MASK, sm);
+    // After a step, the mask of active SMs has only the updated ones, whatever the header says.
+    warps.retain(|id, _| id.device != device.id || is_active(id.sm) || !is_updated(id.sm));
+    for sm in (0..device.sms).filter(|&sm| is_active(sm) && is_updated(sm)) {
         let sm_record: SmInfo = input.record(&sm_sizes)?;
         let sm_masks = input.attributes(sm_record.attributes, &sm_sizes)?;
         for slot in 0..u64::BITS {
@@ -183,11 +183,11 @@ mod tests {
             bytes_of(&0x210u64),
         ];
         update(&mut warps, &only_lane_1_of_warp_2.concat()).unwrap();
-        update(&mut warps, &device(0, 0b100)).unwrap();
+        update(&mut warps, &device(0, 0)).unwrap();
         let seen: Vec<_> =
             warps.values().map(|w| (w.id.sm, w.first_thread, w.pcs[0].0, w.pcs[1].0)).collect();
         assert_eq!(seen, [(2, 0, 0x100, 0x100), (2, 32, 0x200, 0x210)]);
-        update(&mut warps, &device(0, 0)).unwrap();
+        update(&mut warps, &device(0b100, 0)).unwrap();
         assert!(warps.is_empty());
     }
 

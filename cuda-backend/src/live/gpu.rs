@@ -80,24 +80,31 @@ impl Live {
 
     /// Runs one instruction of the lane's warp. At a barrier the driver also runs the warps that it waits for.
     pub fn step_warp(&self, lane: LaneId) -> Result<()> {
-        let result = self.ask_at_rest(GpuRequest::Step(lane));
-        self.gpu.broken.borrow_mut().remove(&lane.warp);
-        self.gpu.warps_are_current.set(false);
-        result
+        self.move_warp(lane.warp, GpuRequest::Step(lane))
     }
 
     /// Runs the lane's warp alone to `pc` or a breakpoint, or by one instruction if the driver refuses. The
     /// call cannot be interrupted, so the way must be free of loops.
     pub fn run_warp_until(&self, lane: LaneId, pc: Pc) -> Result<()> {
-        let result = self.ask_at_rest(GpuRequest::RunUntil(lane.warp, pc));
-        self.gpu.broken.borrow_mut().remove(&lane.warp);
-        self.gpu.warps_are_current.set(false);
-        match result {
+        match self.move_warp(lane.warp, GpuRequest::RunUntil(lane.warp, pc)) {
             Err(error) if error.driver_code() == Some(DriverCode::CANNOT_RESUME_WARPS) => {
                 self.step_warp(lane)
             }
             result => result,
         }
+    }
+
+    fn move_warp(&self, warp: WarpId, request: GpuRequest) -> Result<()> {
+        let result = self.ask_at_rest(request);
+        self.gpu.broken.borrow_mut().remove(&warp);
+        self.gpu.warps_are_current.set(false);
+        // An SM whose last warp has exited may be missing from the next list of changes.
+        if self.ask_gpu::<u64>(GpuRequest::ResidentSlots(warp.device, warp.sm)).is_ok_and(|slots| slots == 0)
+        {
+            Rc::make_mut(&mut self.gpu.warps.borrow_mut())
+                .retain(|id, _| (id.device, id.sm) != (warp.device, warp.sm));
+        }
+        result
     }
 
     fn suspended_devices(&self) -> Result<Vec<Device>> {

@@ -98,6 +98,7 @@ pub(crate) enum GpuRequest {
     SetBreakpoint(DeviceId, Pc, bool),
     Step(LaneId),
     RunUntil(WarpId, Pc),
+    ResidentSlots(DeviceId, u32),
     ConvergenceStates(WarpId),
     CoreDump(PathBuf),
 }

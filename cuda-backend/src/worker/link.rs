@@ -173,6 +173,7 @@ impl Link {
             }
             GpuRequest::Step(lane) => reply(api.step(lane)),
             GpuRequest::RunUntil(warp, pc) => reply(api.run_until(warp, pc)),
+            GpuRequest::ResidentSlots(device, sm) => reply(api.resident_slots(device, sm)),
             GpuRequest::ConvergenceStates(warp) => reply(api.convergence_states(warp)),
             GpuRequest::CoreDump(path) => reply(api.write_core_dump(&path)),
         }
