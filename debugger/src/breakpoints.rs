@@ -39,11 +39,6 @@ impl Breakpoints {
         self.wanted.keys().copied()
     }
 
-    /// Whether a hit that went unseen could matter.
-    pub fn counts_lanes(&self) -> bool {
-        self.wanted.values().any(|&mode| mode == Mode::EveryLane)
-    }
-
     pub fn contains(&self, address: CodeAddress) -> bool {
         self.wanted.contains_key(&address)
     }

@@ -75,6 +75,7 @@ impl Session {
         if !is_due {
             return Ok(None);
         }
+        self.control.coverage.note_hit(warp, address);
         let mut lane = self.lane_of(warp, 0)?;
         let mut tested = LaneMask::default();
         let mut order = focus.filter(|&index| waiting.contains(index)).into_iter().chain(waiting.iter());

@@ -376,9 +376,6 @@ impl Session {
             return Ok(Some(Progress::Working));
         }
         drop(warps);
-        if self.fill_sms(live)? {
-            return Ok(Some(Progress::Working));
-        }
         let lane = plan.focus.map(|focus| self.lane(focus)).transpose()?.flatten();
         let goals = lane.map(|lane| lane.goals_in_company(plan)).unwrap_or_default();
         self.breakpoints.plant(live, &goals, None)?;

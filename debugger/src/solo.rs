@@ -182,7 +182,6 @@ impl Session {
         let until = until.or(goals.first().map(|(site, _)| *site));
         let mut extra: Goals = goals.into_iter().filter(|(site, _)| Some(*site) != until).collect();
         extra.extend(parked.into_iter().filter(|(site, _)| Some(*site) != until));
-        extra.extend(self.gate_of(warp.grid)?);
         self.breakpoints.plant(live, &extra, Some((warp.id.device, warp.pc())))?;
         self.forget_readings();
         self.stepped.insert(warp.id);
