@@ -1,7 +1,7 @@
 //! Notices when the driver may have let blocks through a breakpoint.
 //!
-//! A block that starts just as a breakpoint stops the GPU can run on and ignore every breakpoint, as do the
-//! blocks that follow it on its SM. That cannot happen to a launch whose blocks have all started.
+//! When the GPU resumes from a breakpoint, runs of newly started blocks can pass every breakpoint. That cannot
+//! happen to a launch whose blocks have all started. `docs/breakpoints.md` lists what does not prevent it.
 
 use std::collections::{BTreeMap, HashSet};
 

@@ -17,7 +17,7 @@ impl Live {
     }
 
     /// Whether the host itself can read this address. A device pointer also reads through `/proc/PID/mem`,
-    /// but as zeros.
+    /// but not as the data.
     pub fn is_host_memory(&self, address: HostAddress) -> Result<bool> {
         let uses_gpu = !self.inbox.borrow().contexts.is_empty();
         Ok(!uses_gpu || self.ask_host(HostRequest::IsOrdinaryMemory(address))?)
