@@ -69,13 +69,16 @@ def run_in_server(command: str, from_tty: bool) -> None:
 class Forwarded(gdb.Command):
     def __init__(self, name: str, doc: str, words: list[str], is_prefix: bool) -> None:
         self.__doc__, self.name, self.words = doc, name, words
+        self.words_after: dict[str, list[str]] = {}
         super().__init__(name, gdb.COMMAND_STATUS, prefix=is_prefix)
 
     def invoke(self, argument: str, from_tty: bool) -> None:
         run_in_server(f"{self.name} {argument}", from_tty)
 
     def complete(self, text: str, word: str | None) -> list[str]:
-        return [known for known in self.words if known.startswith(word or "")]
+        first, space, _ = text.lstrip().partition(" ")
+        words = self.words_after.get(first, self.words) if space else self.words
+        return [known for known in words if known.startswith(word or "")]
 
 
 class CoreDump(gdb.Command):
@@ -264,9 +267,10 @@ def install(commands: list[tuple[str, str, str, str]]) -> None:
         completions = words.split() + [child.split()[-1] for child in children]
         # These are no subcommands, or `cuda lanes` would take `cuda lane` for its abbreviation.
         if name == "cuda":
-            Forwarded(
-                name, "\n\n".join(usage[one] for one in [name, *children]), completions, is_prefix=False
-            )
+            doc = "\n\n".join(usage[one] for one in [name, *children])
+            Forwarded(name, doc, completions, is_prefix=False).words_after = {
+                child.split()[-1]: own.split() for child, _, _, own in commands if child in children
+            }
         elif not name.startswith("cuda "):
             Forwarded(name, usage[name], completions, is_prefix=bool(children))
     CoreDump()
