@@ -1,6 +1,7 @@
 //! Writes a `.warps` file under a temporary name, so that an existing one is replaced whole or not at all.
 
 use std::fs::Permissions;
+use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -15,17 +16,20 @@ pub struct Writer {
 }
 
 fn failure(path: &Path, error: std::io::Error) -> Error {
-    Error::File {
-        path: path.to_owned(),
-        problem: FileProblem::Io(format!("cannot write it: {}", error.kind())),
-    }
+    // The error's own text would name the temporary file.
+    let reason = match error.kind() {
+        ErrorKind::NotFound => "its folder does not exist".into(),
+        ErrorKind::AlreadyExists => "it exists and is not a regular file".into(),
+        kind => kind.to_string(),
+    };
+    Error::File { path: path.to_owned(), problem: FileProblem::Io(format!("cannot write it: {reason}")) }
 }
 
 impl Writer {
     pub fn create(path: &Path) -> Result<Self> {
         let create = || {
             if path.exists() && !path.is_file() {
-                return Err(std::io::ErrorKind::InvalidFilename.into());
+                return Err(ErrorKind::AlreadyExists.into());
             }
             let folder =
                 path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
