@@ -20,10 +20,32 @@ impl Inferior {
         if in_focus.is_some() {
             return Ok(in_focus);
         }
+        self.any_lane_that_sees(watchpoint.address.0)
+    }
+
+    fn any_lane_that_sees(&self, address: u64) -> Result<Option<Lane<'_>>> {
         let warps = self.session.gpu().warps()?;
         let other =
             warps.values().next().map(|warp| self.session.lane_of(warp, warp.leader())).transpose()?;
-        Ok(other.filter(|lane| !matches!(lane.space_of(watchpoint.address.0).0, Memory::Local(_))))
+        Ok(other.filter(|lane| !matches!(lane.space_of(address).0, Memory::Local(_))))
+    }
+
+    /// Shared memory and the parameters as the block left them, for a recorded lane that has exited. gdb
+    /// evaluates a watched expression again at each resume, and aborts if it cannot find such a variable.
+    pub fn read_after_exit(&mut self, thread: Thread, address: u64, length: usize) -> Option<Vec<u8>> {
+        let Thread::Lane(window) = thread else { return None };
+        let is_of_block = matches!(layout::region_of(address), Region::Real | Region::Variable { .. });
+        (is_of_block && self.lane(window).ok()?.is_none()).then(|| self.last_bytes(address, length))?
+    }
+
+    /// Reads at the latest moment that has a warp.
+    fn last_bytes(&mut self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let bookmark = self.session.bookmark()?;
+        while self.session.gpu().warps().is_ok_and(|warps| warps.is_empty()) && self.session.look_back() {}
+        let lane = self.any_lane_that_sees(address).ok().flatten();
+        let bytes = lane.and_then(|lane| self.with_view(&lane, |view| view.read(address, length)).ok());
+        self.session.return_to(bookmark);
+        bytes
     }
 
     fn watched_bytes(&self, watchpoint: &Watchpoint) -> Option<Vec<u8>> {
@@ -35,9 +57,18 @@ impl Inferior {
     }
 
     pub fn remember_watched(&mut self) {
-        let watchpoints = self.breakpoints.watchpoints.iter().filter(|_| self.session.recording().is_some());
-        self.execution.watched =
-            watchpoints.map(|watchpoint| (*watchpoint, self.watched_bytes(watchpoint))).collect();
+        self.execution.watched.clear();
+        if self.session.recording().is_none() {
+            return;
+        }
+        for watchpoint in self.breakpoints.watchpoints.clone() {
+            let (address, length) = (watchpoint.address.0, watchpoint.length as usize);
+            let is_real = layout::region_of(address) == Region::Real;
+            let bytes = self
+                .watched_bytes(&watchpoint)
+                .or_else(|| is_real.then(|| self.last_bytes(address, length))?);
+            self.execution.watched.push((watchpoint, bytes));
+        }
     }
 
     /// A variable can be nowhere for a few instructions, so it is compared with its last known value.
