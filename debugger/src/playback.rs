@@ -41,6 +41,14 @@ impl Session {
         self.forget_readings();
     }
 
+    /// Lets a breakpoint at the very start of a recording stop a new run.
+    pub fn arrive_at_start(&mut self) -> Result<()> {
+        if self.recording().is_some() {
+            self.stepped = self.gpu().warps()?.keys().copied().collect();
+        }
+        Ok(())
+    }
+
     /// Goes back one moment without looking for hits. False at the start.
     pub fn look_back(&mut self) -> bool {
         self.forget_readings();

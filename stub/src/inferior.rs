@@ -1,6 +1,7 @@
 //! One program or file, as gdb sees it: threads, registers and memory.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use gdbstub::common::Signal;
 use tempfile::TempDir;
@@ -15,7 +16,7 @@ use crate::jit::Jit;
 use crate::layout::{self, Record, Region, Window};
 use crate::registers::{RAX, RBX, RDX, RIP, RSP, RegisterBlock};
 use crate::reply::Reason;
-use crate::sources::Sources;
+use crate::sources::{Sources, write_if_changed};
 use crate::threads::{Lanes, Thread};
 use crate::window::LaneView;
 use crate::{shadow, signals};
@@ -34,16 +35,17 @@ pub struct Inferior {
     pub execution: Execution,
     /// The latest stop.
     pub stop: (Thread, Reason),
-    stand_in_folder: Option<TempDir>,
+    pub stand_in_folder: Option<Rc<TempDir>>,
     sources: Sources,
     host_only: bool,
 }
 
 impl Inferior {
-    pub fn open(target: &Target, host_only: bool) -> Result<Self> {
+    /// `folder` is that of an earlier run, whose files gdb still has in use.
+    pub fn open(target: &Target, host_only: bool, folder: Option<Rc<TempDir>>) -> Result<Self> {
         let session = Session::open(target, host_only)?;
         let (stand_in_folder, sources) =
-            session.live().is_none().then(|| write_stand_in(&session)).transpose()?.unzip();
+            session.live().is_none().then(|| write_stand_in(&session, folder)).transpose()?.unzip();
         let mut inferior = Self {
             jit: Jit::default(),
             lanes: Lanes::default(),
@@ -177,6 +179,8 @@ impl Inferior {
                 block.copy_to_host(&mut registers);
                 live.set_host_registers(tid, registers)
             }
+            // `run` writes back the pc that it has just read.
+            (Thread::Lane(_), None) if block.is_same_place(&self.registers(thread)?) => Ok(()),
             _ => Err(Error::ReadOnly),
         }
     }
@@ -222,10 +226,10 @@ impl Inferior {
 }
 
 /// It is a real file, because a gdb with a sysroot of its own does not ask the server for files.
-fn write_stand_in(session: &Session) -> Result<(TempDir, Sources)> {
+fn write_stand_in(session: &Session, folder: Option<Rc<TempDir>>) -> Result<(Rc<TempDir>, Sources)> {
     let write = || {
-        let folder = TempDir::with_prefix("warpscope-")?;
-        std::fs::write(folder.path().join(STAND_IN_NAME), shadow::stand_in_executable())?;
+        let folder = folder.map_or_else(|| TempDir::with_prefix("warpscope-").map(Rc::new), Ok)?;
+        write_if_changed(&folder.path().join(STAND_IN_NAME), &shadow::stand_in_executable())?;
         Sources::unpack(session, folder.path()).map(|sources| (folder, sources))
     };
     write().map_err(|error| Error::File { path: std::env::temp_dir(), problem: FileProblem::from(error) })

@@ -15,6 +15,7 @@ const X87_CONTROL: usize = X87 + 80;
 const TAG_WORD: usize = X87_CONTROL + 8;
 const XMM: usize = X87_CONTROL + 32;
 const MXCSR: usize = XMM + 256;
+const ORIG_RAX: usize = MXCSR + 4;
 
 /// Where gdb's rax to rip, then eflags to gs, then orig_rax to gs_base are in `user_regs_struct`.
 const WIDE: [usize; 17] = [10, 5, 11, 12, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
@@ -53,7 +54,7 @@ fn general_fields() -> impl Iterator<Item = (usize, usize, usize)> {
     let run = |start: usize, size: usize, indices: &'static [usize]| {
         indices.iter().enumerate().map(move |(position, &index)| (start + position * size, index, size))
     };
-    run(0, 8, &WIDE).chain(run(136, 4, &NARROW)).chain(run(MXCSR + 4, 8, &LINUX))
+    run(0, 8, &WIDE).chain(run(136, 4, &NARROW)).chain(run(ORIG_RAX, 8, &LINUX))
 }
 
 /// Triples of an offset in the block, an offset in the FXSAVE area and a size.
@@ -71,6 +72,11 @@ impl RegisterBlock {
 
     pub fn set_xmm(&mut self, register: usize, value: u64) {
         self.0[XMM + register * 16..][..8].copy_from_slice(&value.to_le_bytes());
+    }
+
+    /// Whether only orig_rax differs, which gdb resets whenever it writes the pc.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        self.0[..ORIG_RAX] == other.0[..ORIG_RAX] && self.0[ORIG_RAX + 8..] == other.0[ORIG_RAX + 8..]
     }
 
     pub fn of_host(registers: &host::Registers) -> Self {

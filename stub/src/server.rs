@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
+use tempfile::TempDir;
 use warpscope_debugger::backend::host::{Launch, Signal, Streams, path_in};
 use warpscope_debugger::{Error, Result, Target};
 
@@ -28,6 +30,8 @@ pub struct Server {
     pub(crate) launch: Launch,
     /// A file, which `run` opens again at its start.
     saved: Option<Target>,
+    /// Holds the executable and the sources that gdb was given for that file.
+    stand_in_folder: Option<Rc<TempDir>>,
     pub(crate) dialect: Dialect,
     pub(crate) files: Files,
     pub(crate) hints: Hints,
@@ -57,9 +61,11 @@ impl Server {
                 streams: settings.streams,
             },
         };
+        let inferior = target.map(|target| Inferior::open(target, settings.host_only, None)).transpose()?;
         Ok(Self {
             settings,
-            inferior: target.map(|target| Inferior::open(target, settings.host_only)).transpose()?,
+            stand_in_folder: inferior.as_ref().and_then(|inferior| inferior.stand_in_folder.clone()),
+            inferior,
             launch,
             saved: target.filter(|target| matches!(target, Target::File(_) | Target::Bytes(_))).cloned(),
             dialect: Dialect::default(),
@@ -130,7 +136,9 @@ impl Server {
 
     pub(crate) fn replace_inferior(&mut self, target: &Target) -> Option<()> {
         self.inferior = None;
-        let opened = Inferior::open(target, self.settings.host_only).and_then(|mut inferior| {
+        let folder = self.stand_in_folder.clone();
+        let opened = Inferior::open(target, self.settings.host_only, folder).and_then(|mut inferior| {
+            inferior.session.arrive_at_start()?;
             inferior.take_hints(self.hints.clone());
             inferior.session.apply(self.cuda_settings)?;
             inferior.session.live().map(|live| live.pass_signals(&self.passed_signals)).transpose()?;

@@ -10,6 +10,11 @@ use warpscope_debugger::Session;
 #[derive(Clone, Default)]
 pub struct Sources(HashMap<PathBuf, PathBuf>);
 
+/// gdb takes a new date for a new program.
+pub fn write_if_changed(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    if std::fs::read(path).is_ok_and(|old| old == bytes) { Ok(()) } else { std::fs::write(path, bytes) }
+}
+
 impl Sources {
     /// Of each path only the last part is used, so that no file can land outside `folder`.
     pub fn unpack(session: &Session, folder: &Path) -> io::Result<Self> {
@@ -20,7 +25,7 @@ impl Sources {
             let next = folders.len();
             let copy = folder.join(folders.entry(path.parent()).or_insert(next).to_string());
             std::fs::create_dir_all(&copy)?;
-            std::fs::write(copy.join(name), text)?;
+            write_if_changed(&copy.join(name), text)?;
             copies.insert(path.to_owned(), copy.join(name));
         }
         Ok(Self(copies))
