@@ -236,6 +236,13 @@ class BeforeMove(gdb.Command):
             tell_selection()
 
 
+def tell_of_watchpoint(breakpoint: gdb.Breakpoint) -> None:
+    """Ties a watchpoint on local memory to the lane that is selected now."""
+    if breakpoint.expression is not None:
+        with contextlib.suppress(gdb.error, gdb.GdbError):
+            exchange("new-watchpoint")
+
+
 def add_hooks(commands: str, action: str) -> None:
     """A hook that the user has defined stays."""
     for command in commands.split():
@@ -290,5 +297,6 @@ def install(commands: list[tuple[str, str, str, str]]) -> None:
         events.stop,
     ):
         registry.connect(breakpoints.tell)
+    events.breakpoint_created.connect(tell_of_watchpoint)
     events.new_objfile.connect(find_shadows_again)
     events.new_objfile.connect(breakpoints.restore)

@@ -8,6 +8,7 @@ use crate::inferior::Inferior;
 use crate::layout::{self, JIT_FUNCTION, ROOT_RETURN, Window};
 use crate::reply::StopReply;
 use crate::threads::Thread;
+use crate::watch::Owners;
 
 /// One `vCont`.
 #[derive(Clone, Debug, Default)]
@@ -67,6 +68,7 @@ pub struct Execution {
     pub before_step_off: Option<Bookmark>,
     /// The last known bytes of each watchpoint in a recording.
     pub watched: Vec<(host::Watchpoint, Option<Vec<u8>>)>,
+    pub owners: Owners,
     /// For gdb's console.
     pub messages: Vec<String>,
 }

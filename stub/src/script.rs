@@ -101,6 +101,10 @@ impl Inferior {
                 self.select(Thread::from_number(argument.parse().ok()?));
                 String::new()
             }
+            "new-watchpoint" => {
+                self.execution.owners.note_watchpoint();
+                String::new()
+            }
             "sass" => layout::code_at(argument.parse().ok()?)
                 .map_or("(no code)".into(), |address| self.sass_at(address)),
             "is-untouched" => {

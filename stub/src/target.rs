@@ -149,6 +149,7 @@ impl MultiThreadBase for Server {
             if !matches!(layout::region_of(address), Region::Code | Region::Jit) {
                 inferior.guess_selection(thread(tid));
             }
+            inferior.execution.owners.note_read(thread(tid), address);
             let bytes = (inferior.read(thread(tid), address, buffer.len()))
                 .or_else(|error| inferior.read_after_exit(thread(tid), address, buffer.len()).ok_or(error))?;
             Ok(copy_part(&bytes, 0, buffer.len(), buffer))

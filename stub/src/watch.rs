@@ -1,20 +1,48 @@
 //! Watchpoints in a recording: the watched bytes are compared from each moment to the next.
 
+use std::collections::HashMap;
+
 use warpscope_debugger::backend::Memory;
 use warpscope_debugger::backend::host::Watchpoint;
 use warpscope_debugger::backend::warps::Direction;
 use warpscope_debugger::{GpuThread, Lane, Result};
 
 use crate::inferior::Inferior;
-use crate::layout::{self, Record, Region};
+use crate::layout::{self, Record, Region, Window};
 use crate::reply::{Reason, StopReply};
 use crate::threads::Thread;
 
+/// Whose local memory is watched. It has the same addresses in every lane, and gdb names none.
+#[derive(Default)]
+pub struct Owners {
+    last_read: Option<(u64, Window)>,
+    by_address: HashMap<u64, Window>,
+}
+
+impl Owners {
+    pub fn note_read(&mut self, thread: Thread, address: u64) {
+        if let (Thread::Lane(window), Region::Real) = (thread, layout::region_of(address)) {
+            self.last_read = Some((address, window));
+        }
+    }
+
+    /// gdb reads a value just before it makes a watchpoint on it.
+    pub fn note_watchpoint(&mut self) {
+        self.by_address.extend(self.last_read.take());
+    }
+}
+
 impl Inferior {
-    /// A recording holds one block, so any lane can see its shared memory. Local memory is the focus's.
+    /// A recording holds one block, so any lane can see its shared memory. Local memory is that of the lane
+    /// in which `watch` was typed, or the focus's if the script has not told.
     fn watcher(&self, watchpoint: &Watchpoint) -> Result<Option<Lane<'_>>> {
         if let Region::Window { window, .. } = layout::region_of(watchpoint.address.0) {
             return self.lane(window);
+        }
+        if let Some(&owner) = self.execution.owners.by_address.get(&watchpoint.address.0)
+            && self.any_lane_that_sees(watchpoint.address.0)?.is_none()
+        {
+            return self.lane(owner);
         }
         let in_focus = self.execution.focus.map(|focus| self.session.lane(focus)).transpose()?.flatten();
         if in_focus.is_some() {
