@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use warpscope_debugger::backend::host::{HostAddress, Watchpoint};
+use warpscope_debugger::backend::host::{HostAddress, WatchKind, Watchpoint};
 use warpscope_debugger::{CodeAddress, Error, Lane, Mode, Result};
 
 use crate::bytecode::{self, Machine};
@@ -127,6 +127,9 @@ impl Inferior {
 
     /// A GPU has no debug registers. A recording needs none.
     pub fn set_watchpoint(&mut self, watchpoint: Watchpoint, wanted: bool) -> Result<()> {
+        if wanted && watchpoint.kind != WatchKind::Write && self.session.recording().is_some() {
+            return Err(Error::Missing("a record of reads".into()));
+        }
         let mut all = self.breakpoints.watchpoints.clone();
         match all.iter().position(|known| *known == watchpoint) {
             Some(index) if !wanted => drop(all.remove(index)),
