@@ -1,15 +1,26 @@
 //! Tests that need no GPU: real gdbs, real ptrace, a real terminal and the driver's real dumps.
 
+mod back_ends;
+mod commands;
 mod damaged_dumps;
+mod demo;
 mod dumps;
 mod errors;
 mod handshakes;
 mod harness;
+#[path = "../support/inspection.rs"]
+mod inspection;
 mod lifetimes;
 mod like_gdbserver;
+mod playback;
 mod protocol;
+mod recording_files;
+mod recordings;
+mod round_trips;
+mod sass;
 mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;
 mod transports;
+mod watchpoints;
