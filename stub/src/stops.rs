@@ -107,6 +107,10 @@ impl Inferior {
             Stop::Host(_, Cause::Breakpoint | Cause::Stepped | Cause::Watchpoint(_) | Cause::Exec(_)) => {
                 Default::default()
             }
+            Stop::Stepped(thread) => {
+                let here = self.session.lane(*thread)?.and_then(|lane| lane.address_of(lane.pc()));
+                here.map(|address| address.cubin).into_iter().collect()
+            }
             _ => self.session.cubins_in_use()?,
         };
         if in_use.is_empty() {
