@@ -132,10 +132,10 @@ fn command(
     for folder in &client.directory {
         command.arg("-d").arg(folder);
     }
-    for (name, text) in [("settings.gdb", SETTINGS), ("warpscope.py", &gdb_script())] {
-        std::fs::write(folder.join(name), text)?;
-        command.arg("-ix").arg(folder.join(name));
-    }
+    let (settings, script) = (folder.join("settings.gdb"), folder.join("warpscope.py"));
+    std::fs::write(&script, gdb_script())?;
+    std::fs::write(&settings, SETTINGS.replace("@SCRIPT@", &script.to_string_lossy()))?;
+    command.arg("-ix").arg(settings);
     // gdb reads files much faster by itself than through the server, but cannot see into a container.
     if !server.is_in_container() {
         command.args(["-iex", "set sysroot"]);

@@ -6,3 +6,11 @@ set displaced-stepping off
 set breakpoint pending on
 # Attaching to a large job, or listing a full GPU, can take longer than gdb's two seconds.
 set remotetimeout 120
+# A gdb without Python then says so, instead of reading the script as its own commands.
+set script-extension strict
+if $_gdb_major >= 13
+  source @SCRIPT@
+else
+  echo warpscope: this gdb is older than 13, so type the cuda commands as `monitor cuda ...`.\n
+end
+set script-extension soft

@@ -172,10 +172,17 @@ impl Cubin {
 
     /// The source place of `pc` and of each call that was inlined to get there, innermost first.
     pub fn source_frames(&self, pc: CodeOffset) -> Vec<SourceFrame<'_>> {
-        match (self.lines(), self.function_at(pc)) {
-            (Ok(lines), Some(function)) => lines.frames_at(pc, &function.name),
-            _ => Vec::new(),
+        let (Ok(lines), Some(function)) = (self.lines(), self.function_at(pc)) else { return Vec::new() };
+        let mut frames = lines.frames_at(pc, &function.name);
+        // With `-G`, inlining is in the debug information entries instead.
+        let calls =
+            self.debug_info().map(|info| info.inlined_calls_at(function.range.start, pc)).unwrap_or_default();
+        for (callee, file, line) in calls {
+            let Some(&innermost) = frames.first() else { break };
+            frames[0] = SourceFrame { file: &lines.files()[file.0], line, ..innermost };
+            frames.insert(0, SourceFrame { function: callee, ..innermost });
         }
+        frames
     }
 
     fn parsed<'a, T>(

@@ -114,6 +114,20 @@ impl DebugInfo {
         self.subprograms.get(&start).copied()
     }
 
+    /// The calls that were inlined at `pc` into the function at `start`, outermost first: each callee's name,
+    /// and the place of its call.
+    pub(crate) fn inlined_calls_at(&self, start: CodeOffset, pc: CodeOffset) -> Vec<(&str, FileId, u32)> {
+        let covers = |id: &DieId| self[*id].code.as_ref().is_some_and(|code| code.contains(&pc));
+        let scopes = std::iter::successors(self.subprogram(start), |&scope| {
+            self[scope].children.iter().copied().find(covers)
+        });
+        let call = |id: DieId| {
+            let &Value::File(file) = self[id].attribute(gimli::DW_AT_call_file)? else { return None };
+            Some((self.name(id)?, file, self[id].number(gimli::DW_AT_call_line)? as u32))
+        };
+        scopes.filter_map(call).collect()
+    }
+
     /// The entry that declares `id`: an inlined function's variables only point to their declarations.
     pub fn declaration(&self, id: DieId) -> &Die {
         &self[self[id].entry(gimli::DW_AT_abstract_origin).unwrap_or(id)]

@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use warpscope_backend::{Dim3, GridId, Warp};
+use warpscope_backend::{Dim3, GridId, Live, Warp};
 
 use crate::Result;
 use crate::code::CodeAddress;
+use crate::run::Step;
 use crate::session::Session;
 
 #[derive(Clone, Default)]
@@ -24,6 +25,8 @@ struct Launch {
 pub(crate) struct Coverage {
     running: BTreeMap<GridId, Launch>,
     ended: Vec<Launch>,
+    /// Whether a warp has been stepped since the whole GPU last ran.
+    is_primed: bool,
 }
 
 /// A breakpoint that some blocks of a launch may have passed unseen.
@@ -40,8 +43,33 @@ impl Coverage {
 }
 
 impl Session {
+    /// Steps one warp off its breakpoint, during which waiting blocks start and stop again in good order.
+    /// Fewer are then lost in the resume. False if there is nothing to do.
+    pub(crate) fn prime(&mut self, live: &Live) -> Result<bool> {
+        if std::mem::replace(&mut self.control.coverage.is_primed, true) {
+            return Ok(false);
+        }
+        self.note_blocks()?;
+        let is_fit = |warp: &&Warp| {
+            let is_hit = warp.is_broken && self.breakpoints.at((warp.id.device, warp.pc())).is_some();
+            is_hit && !self.control.coverage.running[&warp.grid].has_all_started
+        };
+        let Some(warp) = self.gpu().warps()?.values().find(is_fit).cloned() else { return Ok(false) };
+        if self.lane_of(&warp, warp.leader())?.next_pc().is_none() {
+            return Ok(false);
+        }
+        self.let_pass(&warp);
+        self.move_warp(live, &warp, warp.leader(), Some(&Step::Instruction), &|_| false)?;
+        Ok(true)
+    }
+
     /// For just before the whole GPU runs.
     pub(crate) fn note_coverage(&mut self) -> Result<()> {
+        self.control.coverage.is_primed = false;
+        self.note_blocks()
+    }
+
+    fn note_blocks(&mut self) -> Result<()> {
         let warps = self.gpu().warps()?;
         let mut earlier = std::mem::take(&mut self.control.coverage.running);
         for warp in warps.values() {

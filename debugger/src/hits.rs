@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use warpscope_backend::warps::Direction;
 use warpscope_backend::{GridId, LaneMask, Pc, Warp, WarpId};
 use warpscope_cubin::sass::{Flow, INSTRUCTION_SIZE};
 
@@ -17,6 +18,8 @@ use crate::session::{Session, block_of, launch_order};
 pub(crate) struct Hits {
     /// The lanes that have been dealt with, for each warp that has not moved since.
     settled: HashMap<WarpId, LaneMask>,
+    /// The way that a recording ran when they were.
+    direction: Direction,
     /// Launches that have had their stop at a breakpoint.
     reported: HashSet<(CodeAddress, GridId)>,
     /// Lanes that were let through a breakpoint because their launch had had its stop.
@@ -42,6 +45,19 @@ impl Session {
     /// A warp that merely stands before a breakpoint will run into it later.
     fn has_arrived(&self, warp: &Warp) -> bool {
         warp.is_broken && self.recording().is_none() || self.stepped.contains(&warp.id)
+    }
+
+    /// On turning round at a breakpoint, the lanes behind the one in focus are the ones ahead.
+    pub(crate) fn face(&mut self, direction: Direction, focus: Option<GpuThread>) -> Result<()> {
+        if std::mem::replace(&mut self.control.hits.direction, direction) != direction
+            && let Some(lane) = focus.map(|focus| self.lane(focus)).transpose()?.flatten()
+        {
+            let (id, active) = (lane.id(), lane.warp.active);
+            self.control.hits.settled.entry(id.warp).and_modify(|settled| {
+                *settled = active.without(*settled).iter().chain([id.index]).collect();
+            });
+        }
+        Ok(())
     }
 
     /// The next hit in any warp, in the order of blocks and threads.
@@ -78,7 +94,11 @@ impl Session {
         self.control.coverage.note_hit(warp, address);
         let mut lane = self.lane_of(warp, 0)?;
         let mut tested = LaneMask::default();
-        let mut order = focus.filter(|&index| waiting.contains(index)).into_iter().chain(waiting.iter());
+        let mut ahead: Vec<u32> = waiting.iter().collect();
+        if self.control.hits.direction == Direction::Backwards {
+            ahead.reverse();
+        }
+        let mut order = focus.filter(|&index| waiting.contains(index)).into_iter().chain(ahead);
         let mut hit: Option<GpuThread> = None;
         while hit.is_none()
             && let Some(index) = order.next()
@@ -136,7 +156,7 @@ impl Session {
         Ok(())
     }
 
-    fn let_pass(&mut self, warp: &Warp) {
+    pub(crate) fn let_pass(&mut self, warp: &Warp) {
         let is_settled = self.control.hits.settled.remove(&warp.id).is_some();
         if let Some((address, _)) =
             self.breakpoints.at((warp.id.device, warp.pc())).filter(|_| warp.is_broken && !is_settled)

@@ -120,6 +120,7 @@ impl Session {
                 self.breakpoints.contains(address) || self.breakpoints.launches.contains_key(&address)
             });
         }
+        self.face(plan.direction, plan.focus)?;
         self.control.solo_operations = if plan.focus_leads { SOLO_OPERATIONS } else { 0 };
         (self.control.plan, self.control.origin, self.control.has_moved) = (plan, None, false);
         self.control.is_under_way = false;
@@ -376,6 +377,9 @@ impl Session {
             return Ok(Some(Progress::Working));
         }
         drop(warps);
+        if self.prime(live)? {
+            return Ok(Some(Progress::Working));
+        }
         let lane = plan.focus.map(|focus| self.lane(focus)).transpose()?.flatten();
         let goals = lane.map(|lane| lane.goals_in_company(plan)).unwrap_or_default();
         self.breakpoints.plant(live, &goals, None)?;

@@ -2,7 +2,9 @@
 
 use warpscope_debugger::backend::host::{self, Action, Motion, Tid};
 use warpscope_debugger::backend::warps::Direction;
-use warpscope_debugger::{Bookmark, Error, GpuThread, Mode, Progress, Result, Resume, Step, Stop};
+use warpscope_debugger::{
+    Bookmark, CodeAddress, Error, GpuThread, Mode, Progress, Result, Resume, Step, Stop,
+};
 
 use crate::inferior::Inferior;
 use crate::layout::{self, JIT_FUNCTION, ROOT_RETURN, Window};
@@ -60,6 +62,7 @@ pub struct Execution {
     /// Signals that gdb believes delivered, from requests that ended in a pretended stop.
     owed_signals: Vec<(Tid, host::Signal)>,
     pub has_run: bool,
+    pub has_warned_of_blindness: bool,
     pub has_hinted_at_rebuild: bool,
     pub gpu_unusable: Option<Error>,
     has_warned_of_fault: bool,
@@ -309,16 +312,14 @@ impl Inferior {
             _ => None,
         };
         let until_exit = focus.is_some() && self.breakpoints.is_inserted(ROOT_RETURN);
-        let function_of = |at: warpscope_debugger::CodeAddress| {
+        let function_of = |at: CodeAddress| {
             Some((at.cubin, self.session.cubin(at.cubin)?.function_at(at.offset)?.range.start))
         };
         let on_stack: Vec<_> = stack.iter().filter_map(|&pc| function_of(layout::code_at(pc)?)).collect();
-        let has_goal_nearby = until_exit
-            || self
-                .breakpoints
-                .in_cubins()
-                .filter_map(function_of)
-                .any(|function| on_stack.contains(&function));
+        let is_plain =
+            |at: &CodeAddress| self.breakpoints.mode(layout::code_address(*at)) == Mode::OncePerLaunch;
+        let mut plain = self.breakpoints.in_cubins().filter(is_plain).filter_map(function_of);
+        let has_goal_nearby = self.is_leaving_frame()? || plain.any(|function| on_stack.contains(&function));
         let focus_leads = match request.is_locked {
             true => lane_motion.is_some(),
             false => step.is_some() || has_goal_nearby && !self.execution.has_rejected,

@@ -55,6 +55,13 @@ impl Inferior {
                     self.session.halt()?;
                     return Ok(Next::Reply(StopReply::without_signal(Thread::Host(self.pid()))));
                 }
+                if self.jit.has_news()
+                    && !self.jit.is_watched
+                    && !std::mem::replace(&mut self.execution.has_warned_of_blindness, true)
+                {
+                    let warning = "the client does not use gdb's JIT interface, so it cannot see the GPU code that has just been loaded";
+                    self.execution.messages.push(warning.into());
+                }
                 self.announce_next()?.map_or(Next::Work, Next::Reply)
             }
             Progress::Stopped(stop) => Next::Reply(self.announce_and_report(stop)?),

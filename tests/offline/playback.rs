@@ -223,3 +223,28 @@ fn plain_gdb_plays_through_the_server() {
         );
     }
 }
+
+#[test]
+fn turning_round_among_the_lanes_of_one_hit_skips_none() {
+    let mut dialogue = vec![("break 27 if value < 80", "")];
+    for (command, value) in [
+        ("continue", "= 31$"),
+        ("continue", "= 73$"),
+        ("reverse-continue", "= 31$"),
+        ("continue", "= 73$"),
+        ("continue", "= 45$"),
+    ] {
+        dialogue.extend([(command, "@odd"), ("print value", value)]);
+    }
+    debug(&[PARTITION], &dialogue);
+}
+
+#[test]
+fn the_list_of_lanes_names_a_call_that_debug_code_inlined() {
+    let dialogue = [
+        ("break clamp_index", ""),
+        ("continue", "26\t"),
+        ("info cuda threads", "smooth at smooth.cu:36, inlined from smooth.cu:26"),
+    ];
+    debug(&[SMOOTH], &dialogue);
+}
