@@ -38,7 +38,7 @@ pub struct Options {
     /// Keep every instruction, rather than every line and memory access
     #[arg(long)]
     instructions: bool,
-    /// End after this many steps, of 11 to 28 ms each
+    /// End after this many steps, each of which takes tens of milliseconds
     #[arg(long, value_name = "STEPS", default_value_t = record::DEFAULT_LIMIT)]
     limit: usize,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! Plans a step. Every operation of the driver costs 11 to 28 ms, whether it runs one instruction or
+//! Plans a step. Every operation of the driver is slow, whether it runs one instruction or
 //! many, so a warp is sent as far as it can safely go in one.
 
 use std::collections::{BTreeSet, HashSet};

@@ -18,7 +18,7 @@ use crate::solo::Goals;
 use crate::{Error, Result};
 
 /// How many operations the warp in focus gets by itself before the whole GPU runs. More would keep other
-/// warps in place through longer loops, at 11 to 28 ms each.
+/// warps in place through longer loops, at tens of milliseconds each.
 const SOLO_OPERATIONS: u32 = 32;
 
 #[derive(Clone, Debug)]
