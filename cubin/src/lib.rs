@@ -25,7 +25,7 @@ pub use dies::{DebugInfo, Die, DieId, Unit, Value};
 pub use error::CubinError;
 pub use lines::{FileId, InlineId, InlinedCall, LineRow, LineTable, Sequence, SourceFrame};
 pub use location::DataRef;
-pub use names::{demangle, short_name};
+pub use names::{demangle, own_name, short_name};
 pub use placement::Placement;
 pub use register_map::Slot;
 pub use variables::Storage;

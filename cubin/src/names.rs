@@ -5,9 +5,13 @@ use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 /// Template libraries such as CUB nest far deeper than the demangler's default allows.
 const RECURSION_LIMIT: u32 = 256;
 
+/// Optimized code names its private copy of a function `$kernel$function`. This is the last part.
+pub fn own_name(name: &str) -> &str {
+    name.strip_prefix('$').and_then(|rest| rest.split_once('$')).map_or(name, |(_, own)| own)
+}
+
 fn demangle_with(name: &str, options: DemangleOptions) -> String {
-    // Optimized code names its private copy of a function `$kernel$function`.
-    let name = name.strip_prefix('$').and_then(|rest| rest.split_once('$')).map_or(name, |(_, own)| own);
+    let name = own_name(name);
     if !name.starts_with("_Z") {
         return name.to_owned();
     }

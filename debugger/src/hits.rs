@@ -50,7 +50,7 @@ impl Session {
     /// On turning round at a breakpoint, the lanes behind the one in focus are the ones ahead.
     pub(crate) fn face(&mut self, direction: Direction, focus: Option<GpuThread>) -> Result<()> {
         if std::mem::replace(&mut self.control.hits.direction, direction) != direction
-            && let Some(lane) = focus.map(|focus| self.lane(focus)).transpose()?.flatten()
+            && let Some(lane) = self.lane(focus)?
         {
             let (id, active) = (lane.id(), lane.warp.active);
             self.control.hits.settled.entry(id.warp).and_modify(|settled| {

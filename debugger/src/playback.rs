@@ -6,7 +6,7 @@ use warpscope_backend::warps::Direction;
 use warpscope_backend::{LaneMask, Memory, WarpId};
 
 use crate::hits::Hits;
-use crate::lane::{GpuThread, Lane};
+use crate::lane::GpuThread;
 use crate::run::{Condition, Progress, Resume, Stop};
 use crate::session::Session;
 use crate::{Error, Result};
@@ -85,7 +85,7 @@ impl Session {
         {
             return Ok(Progress::Stopped(stop));
         }
-        let before = self.focused_lane(&plan)?.map(|lane| lane.pc());
+        let before = self.lane(plan.focus)?.map(|lane| lane.pc());
         let Some(transition) = self.recording().ok_or(Error::ReadOnly)?.go(plan.direction) else {
             return Ok(Progress::Stopped(Stop::EndOfRecording(plan.direction)));
         };
@@ -119,12 +119,8 @@ impl Session {
         Ok(Progress::Working)
     }
 
-    fn focused_lane(&self, plan: &Resume) -> Result<Option<Lane<'_>>> {
-        Ok(plan.focus.map(|focus| self.lane(focus)).transpose()?.flatten())
-    }
-
     fn hit_in_playback(&mut self, plan: &Resume, condition: Condition) -> Result<Option<Stop>> {
-        if let Some((warp, index)) = self.focused_lane(plan)?.map(|lane| (lane.warp, lane.index))
+        if let Some((warp, index)) = self.lane(plan.focus)?.map(|lane| (lane.warp, lane.index))
             && let Some(stop) = self.next_hit_in(&warp, Some(index), condition)?
         {
             return Ok(Some(stop));

@@ -90,7 +90,7 @@ pub(crate) struct Control {
     pub transition: Transition,
     /// Where the lane in focus was at the start of its step, until it has moved.
     origin: Option<Pc>,
-    pub has_moved: bool,
+    has_moved: bool,
     solo_operations: u32,
     /// Where the lane in focus is to be caught while the whole GPU runs.
     goals: Goals,
@@ -245,9 +245,7 @@ impl Session {
                     self.code.borrow_mut().forget(module);
                     self.breakpoints.forget_module(module);
                 }
-                for module in live.modules().into_iter().filter(|m| !m.is_system && loaded.contains(&m.id)) {
-                    self.cubin_of(module);
-                }
+                self.own_cubins(&loaded);
                 self.arm_breakpoints();
                 // The context may already be too far gone to answer.
                 match ends_context.then(|| self.look_for_hidden_fault().ok().flatten()).flatten() {
@@ -380,7 +378,7 @@ impl Session {
         if self.prime(live)? {
             return Ok(Some(Progress::Working));
         }
-        let lane = plan.focus.map(|focus| self.lane(focus)).transpose()?.flatten();
+        let lane = self.lane(plan.focus)?;
         let goals = lane.map(|lane| lane.goals_in_company(plan)).unwrap_or_default();
         self.breakpoints.plant(live, &goals, None)?;
         self.control.goals = goals;

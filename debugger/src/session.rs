@@ -120,12 +120,18 @@ impl Session {
         self.code.borrow_mut().cubin_of(self.gpu(), module)
     }
 
+    /// The cubins of those of `modules` that are the program's own, read now if they are new.
+    pub fn own_cubins(&self, modules: &[ModuleId]) -> Vec<CubinId> {
+        let own = self.gpu().modules().into_iter().filter(|m| !m.is_system && modules.contains(&m.id));
+        own.filter_map(|module| self.cubin_of(module)).collect()
+    }
+
     pub(crate) fn resolve(&self, warp: &Warp, pc: Pc) -> Option<(ModuleId, CodeAddress)> {
         let likely = self.gpu().grid(warp.grid).ok().map(|grid| grid.module);
         self.code.borrow_mut().resolve(self.gpu(), warp.id.device, pc, likely)
     }
 
-    /// The cubins that resident warps are running or will return to.
+    /// The cubins that resident warps are running, and those of their kernels.
     pub fn cubins_in_use(&self) -> Result<BTreeSet<CubinId>> {
         let mut cubins = BTreeSet::new();
         let (mut seen, mut grids) = (HashSet::new(), HashSet::new());
@@ -146,8 +152,9 @@ impl Session {
         Ok(Lane::new(self, warp.clone(), self.gpu().grid(warp.grid)?, index))
     }
 
-    /// `None` if the thread has exited or has not started.
-    pub fn lane(&self, thread: GpuThread) -> Result<Option<Lane<'_>>> {
+    /// `None` without a thread, or if it has exited or has not started.
+    pub fn lane(&self, thread: impl Into<Option<GpuThread>>) -> Result<Option<Lane<'_>>> {
+        let Some(thread) = thread.into() else { return Ok(None) };
         let warps = self.gpu().warps()?;
         let in_block = |warp: &&Warp| warp.grid == thread.grid && warp.block == thread.block;
         let hint = self.last_found.get().and_then(|id| warps.get(&id));

@@ -52,9 +52,10 @@ impl Lane<'_> {
                     range.start.offset.max(function.start)..range.end.offset.min(function.end)
                 }
             };
+            let parked = self.parked();
             let is_stop = |offset: CodeOffset| {
                 let here = Pc(pc.0.wrapping_add(offset - start.offset));
-                let has_waiting_lanes = company == Company::Alone && self.parked().contains(&here);
+                let has_waiting_lanes = company == Company::Alone && parked.contains(&here);
                 let address = CodeAddress { offset, ..start };
                 has_waiting_lanes || self.session.breakpoints.contains(address) || also(address)
             };

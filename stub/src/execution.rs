@@ -274,7 +274,7 @@ impl Inferior {
 
     /// The pc of each frame of the lane in focus, as gdb knows it, and last the root's.
     fn stack_of_focus(&self) -> Result<Vec<u64>> {
-        let lane = self.execution.focus.map(|focus| self.session.lane(focus)).transpose()?.flatten();
+        let lane = self.session.lane(self.execution.focus)?;
         let Some(lane) = lane else { return Ok(Vec::new()) };
         Ok(lane.frames()?.iter().map(|frame| self.jit.show(frame.address)).chain([ROOT_RETURN]).collect())
     }

@@ -123,7 +123,7 @@ impl Inferior {
 
     /// `None` if it has exited.
     pub fn lane(&self, window: Window) -> Result<Option<Lane<'_>>> {
-        Ok(self.lanes.thread(window).map(|thread| self.session.lane(thread)).transpose()?.flatten())
+        self.session.lane(self.lanes.thread(window))
     }
 
     pub fn with_view<T>(&self, lane: &Lane, action: impl FnOnce(LaneView) -> T) -> T {

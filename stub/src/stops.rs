@@ -69,19 +69,9 @@ impl Inferior {
     }
 
     pub fn follow_modules(&mut self, loaded: &[ModuleId]) {
-        for module in
-            self.session.gpu().modules().into_iter().filter(|m| !m.is_system && loaded.contains(&m.id))
-        {
-            let cubin = self.session.cubin_of(module);
-            if let Some(cubin) = cubin.filter(|&cubin| {
-                self.has_lines(cubin)
-                    || self
-                        .breakpoints
-                        .hints
-                        .named
-                        .iter()
-                        .any(|spot| !self.session.addresses_of(spot, cubin).is_empty())
-            }) {
+        for cubin in self.session.own_cubins(loaded) {
+            let is_named = |spot| !self.session.addresses_of(spot, cubin).is_empty();
+            if self.has_lines(cubin) || self.breakpoints.hints.named.iter().any(is_named) {
                 self.jit.add(cubin);
             }
         }
@@ -134,8 +124,8 @@ impl Inferior {
         }
     }
 
-    fn on_lane_or_host(&mut self, thread: Option<GpuThread>) -> Thread {
-        thread.map_or(Thread::Host(self.pid()), |thread| Thread::Lane(self.lanes.window_of(Some(thread))))
+    fn on_lane(&mut self, thread: GpuThread) -> Thread {
+        Thread::Lane(self.lanes.window_of(Some(thread)))
     }
 
     pub fn report(&mut self, stop: Stop) -> Result<StopReply> {
@@ -148,7 +138,7 @@ impl Inferior {
             Stop::Host(tid, Cause::Signal(signal)) => {
                 let lane =
                     if signal.0 == nix::libc::SIGINT { self.session.most_telling_thread()? } else { None };
-                let thread = if lane.is_some() { self.on_lane_or_host(lane) } else { Thread::Host(tid) };
+                let thread = lane.map_or(Thread::Host(tid), |lane| self.on_lane(lane));
                 (thread, Reason::Signal(signals::to_gdb(signal)))
             }
             Stop::Host(tid, Cause::Breakpoint) => (Thread::Host(tid), Reason::Breakpoint),
@@ -169,10 +159,10 @@ impl Inferior {
                 (Thread::Lane(window), Reason::Breakpoint)
             }
             Stop::LaneExited(thread) if self.breakpoints.is_inserted(ROOT_RETURN) => {
-                (self.on_lane_or_host(Some(thread)), Reason::Breakpoint)
+                (self.on_lane(thread), Reason::Breakpoint)
             }
             Stop::Stepped(thread) | Stop::LaneExited(thread) | Stop::Trap(thread) => {
-                (self.on_lane_or_host(Some(thread)), Reason::Signal(Signal::SIGTRAP))
+                (self.on_lane(thread), Reason::Signal(Signal::SIGTRAP))
             }
             Stop::Launch(thread) => {
                 let lane = self.session.lane(thread)?;
@@ -183,7 +173,7 @@ impl Inferior {
                     )
                 });
                 self.execution.messages.extend(shape);
-                (self.on_lane_or_host(Some(thread)), Reason::Signal(Signal::SIGZERO))
+                (self.on_lane(thread), Reason::Signal(Signal::SIGZERO))
             }
             Stop::ApiFailure(tid, text) => {
                 self.execution.messages.push(text);

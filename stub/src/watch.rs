@@ -44,7 +44,7 @@ impl Inferior {
         {
             return self.lane(owner);
         }
-        let in_focus = self.execution.focus.map(|focus| self.session.lane(focus)).transpose()?.flatten();
+        let in_focus = self.session.lane(self.execution.focus)?;
         if in_focus.is_some() {
             return Ok(in_focus);
         }

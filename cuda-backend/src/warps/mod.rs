@@ -28,8 +28,7 @@ pub enum Direction {
 /// What happened between two neighbouring moments.
 #[derive(Clone, Debug, Default)]
 pub struct Transition {
-    pub mover: Option<WarpId>,
-    /// The mover, and the warps that a barrier took along.
+    /// The warp that was stepped, and the warps that a barrier took along.
     pub moved: Vec<WarpId>,
     pub stores: Vec<Store>,
 }
@@ -126,7 +125,7 @@ impl Recording {
         let mut moved: Vec<_> = changed.chain(moment.mover).collect();
         moved.sort();
         moved.dedup();
-        Some(Transition { mover: moment.mover, moved, stores: moment.stores.clone() })
+        Some(Transition { moved, stores: moment.stores.clone() })
     }
 }
 

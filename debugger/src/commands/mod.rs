@@ -79,7 +79,7 @@ pub fn run(
         _ => {}
     }
     let (session, focus) = subject.ok_or(CommandError::NoProgram)?;
-    let lane = focus.map(|focus| session.lane(focus)).transpose()?.flatten();
+    let lane = session.lane(focus)?;
     let in_focus = || lane.as_ref().ok_or(CommandError::NoFocus);
     let text = match words[..] {
         ["cuda", "record", ref rest @ ..] => return record::start(session, focus, rest),

@@ -22,7 +22,7 @@ pub(super) fn start(
     focus: Option<GpuThread>,
     words: &[&str],
 ) -> Result<Outcome, CommandError> {
-    let lane = focus.map(|focus| session.lane(focus)).transpose()?.flatten().ok_or(CommandError::NoFocus)?;
+    let lane = session.lane(focus)?.ok_or(CommandError::NoFocus)?;
     let block = (lane.grid.id, lane.warp.block);
     let [path, ref rest @ ..] = *words else { return Err(usage()) };
     let choice = Choice::Warps([lane.warp.first_thread / WARP_SIZE].into());

@@ -60,10 +60,9 @@ impl<'a> Approach<'a> {
             Progress::Waiting => return Ok(Nearing::Waiting),
             Progress::Working | Progress::Warning(_) => return Ok(Nearing::Working),
             Progress::CodeChanged { loaded } => {
-                let modules =
-                    session.gpu().modules().into_iter().filter(|m| !m.is_system && loaded.contains(&m.id));
-                let addresses = modules
-                    .filter_map(|m| session.cubin_of(m))
+                let addresses = session
+                    .own_cubins(&loaded)
+                    .into_iter()
                     .flat_map(|id| session.addresses_of(self.from, id))
                     .collect();
                 self.add(session, addresses);

@@ -14,7 +14,7 @@ use gimli::write::{
     Address, CallFrameInstruction, CommonInformationEntry, Dwarf, EndianVec, FrameDescriptionEntry,
     FrameTable, Sections,
 };
-use warpscope_debugger::cubin::{CodeOffset, CodeRange, Cubin};
+use warpscope_debugger::cubin::{CodeOffset, CodeRange, Cubin, own_name};
 use warpscope_debugger::{CodeAddress, CubinId, printable};
 
 pub use self::carriers::{Vdso, stand_in_executable};
@@ -65,9 +65,8 @@ pub fn of_cubin(id: CubinId, cubin: &Cubin, files: &Sources) -> Vec<u8> {
     assemble(dwarf, &functions.collect::<Vec<_>>(), None)
 }
 
-/// Optimized code names its private copy of a function `$kernel$function`.
 fn symbol_name(name: &str) -> String {
-    printable(name.strip_prefix('$').and_then(|rest| rest.split_once('$')).map_or(name, |(_, own)| own))
+    printable(own_name(name))
 }
 
 /// `functions` are in order. The one at `outermost` has no caller.
