@@ -44,6 +44,18 @@ pub enum RegisterFile {
     UniformPredicate,
 }
 
+impl RegisterFile {
+    /// What SASS puts before a register's number.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::General => "R",
+            Self::Predicate => "P",
+            Self::Uniform => "UR",
+            Self::UniformPredicate => "UP",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Register {
     pub file: RegisterFile,

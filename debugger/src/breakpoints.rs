@@ -4,16 +4,17 @@
 //! before something runs.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use warpscope_backend::{DeviceId, Live, ModuleId, Pc};
 
 use crate::Result;
-use crate::code::CodeAddress;
+use crate::code::{CodeAddress, CubinId};
 use crate::session::Session;
+use crate::spot::Spot;
 
 /// Which of the lanes that reach a breakpoint stop the program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
     /// The first warp of each launch, and after that only the warp in focus.
     OncePerLaunch,
@@ -27,6 +28,8 @@ pub(crate) type Site = (DeviceId, Pc);
 #[derive(Default)]
 pub(crate) struct Breakpoints {
     wanted: BTreeMap<CodeAddress, Mode>,
+    /// Those that are set by their place in the source, with the instructions that each has bound to so far.
+    spots: Vec<(Spot, Mode, BTreeSet<CodeAddress>)>,
     /// The starts of kernels that `break_on_launch` waits for, and how many launches of each.
     pub launches: BTreeMap<CodeAddress, u32>,
     /// The loaded copies of the wanted ones.
@@ -78,6 +81,36 @@ impl Session {
     /// Replaces all GPU breakpoints. Each takes effect in every context, as soon as its code is loaded.
     pub fn set_breakpoints(&mut self, wanted: BTreeMap<CodeAddress, Mode>) {
         self.breakpoints.wanted = wanted;
+    }
+
+    /// Replaces all GPU breakpoints by ones at these places, in the code that is loaded now or later.
+    pub fn break_at(&mut self, spots: impl IntoIterator<Item = (Spot, Mode)>) {
+        self.breakpoints.spots =
+            spots.into_iter().map(|(spot, mode)| (spot, mode, BTreeSet::new())).collect();
+        self.breakpoints.wanted.clear();
+        let modules: Vec<ModuleId> = self.gpu().modules().iter().map(|module| module.id).collect();
+        if !self.breakpoints.spots.is_empty() {
+            self.bind_spots(&self.own_cubins(&modules));
+        }
+        self.arm_breakpoints();
+    }
+
+    /// For each place of [`Self::break_at`], in its order, the instructions that it has bound to so far.
+    pub fn bindings(&self) -> impl Iterator<Item = &BTreeSet<CodeAddress>> {
+        self.breakpoints.spots.iter().map(|(_, _, addresses)| addresses)
+    }
+
+    pub(crate) fn bind_spots(&mut self, cubins: &[CubinId]) {
+        let mut spots = std::mem::take(&mut self.breakpoints.spots);
+        for (spot, mode, bound) in &mut spots {
+            let found: Vec<_> = cubins.iter().flat_map(|&cubin| self.addresses_of(spot, cubin)).collect();
+            for address in found {
+                bound.insert(address);
+                let shared = self.breakpoints.wanted.entry(address).or_insert(*mode);
+                *shared = (*shared).max(*mode);
+            }
+        }
+        self.breakpoints.spots = spots;
     }
 
     /// Arranges to stop at the start of a kernel that is about to run, if the settings ask for that.

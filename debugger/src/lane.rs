@@ -3,7 +3,10 @@
 use std::fmt;
 use std::rc::Rc;
 
-use warpscope_backend::{Dim3, ExceptionClass, Grid, GridId, LaneId, LaneMask, Pc, Register, Warp};
+use warpscope_backend::{
+    Dim3, ExceptionClass, Grid, GridId, LaneId, LaneMask, Pc, Register, RegisterFile, Warp,
+};
+use warpscope_cubin::Function;
 use warpscope_cubin::sass::{Flow, INSTRUCTION_SIZE, Instruction};
 
 use crate::code::CodeAddress;
@@ -94,9 +97,27 @@ impl<'s> Lane<'s> {
         self.session.resolve(&self.warp, pc).map(|(_, address)| address)
     }
 
+    /// What `look` finds out about the kernel that the lane runs.
+    pub fn with_kernel<T>(&self, look: impl FnOnce(&Function) -> T) -> Option<T> {
+        let entry = self.address_of(self.grid.entry)?;
+        self.session.cubin(entry.cubin)?.function_at(entry.offset).map(look)
+    }
+
     pub fn instruction_at(&self, pc: Pc) -> Option<Instruction> {
         let address = self.address_of(pc)?;
         self.session.cubin(address.cubin)?.instruction(address.offset)
+    }
+
+    /// How many registers of each file the kernel can use.
+    pub fn register_files(&self) -> [(RegisterFile, u8); 4] {
+        let general =
+            self.with_kernel(|kernel| kernel.registers).flatten().unwrap_or(255).clamp(2, 255) as u8;
+        [
+            (RegisterFile::General, general),
+            (RegisterFile::Predicate, 7),
+            (RegisterFile::Uniform, 63),
+            (RegisterFile::UniformPredicate, 7),
+        ]
     }
 
     pub fn register(&self, register: Register) -> Result<u32> {

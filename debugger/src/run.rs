@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
-use warpscope_backend::host::{self, Cause, Exit, HostAddress, Tid};
+use warpscope_backend::host::{self, Action, Cause, Exit, HostAddress, Motion, Tid};
 use warpscope_backend::warps::{Direction, Transition};
 use warpscope_backend::{Event, Gpu, LaneMask, Live, ModuleId, Pc};
 
@@ -43,6 +43,26 @@ pub struct Resume {
     pub until_exit: bool,
     /// Only a recording can go backwards.
     pub direction: Direction,
+}
+
+impl Resume {
+    /// Lets the host and the whole GPU run.
+    pub fn everything() -> Self {
+        Self {
+            host: Some(host::Resume { actions: Vec::new(), others: true }),
+            whole_gpu: true,
+            ..Self::default()
+        }
+    }
+
+    /// The same, and a host thread that has stopped for a signal gets it.
+    pub fn everything_after(stop: &Stop) -> Self {
+        let mut plan = Self::everything();
+        if let (Stop::Host(tid, Cause::Signal(signal)), Some(host)) = (stop, &mut plan.host) {
+            host.actions.push((*tid, Action { motion: Motion::Continue, signal: Some(*signal) }));
+        }
+        plan
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -245,7 +265,7 @@ impl Session {
                     self.code.borrow_mut().forget(module);
                     self.breakpoints.forget_module(module);
                 }
-                self.own_cubins(&loaded);
+                self.bind_spots(&self.own_cubins(&loaded));
                 self.arm_breakpoints();
                 // The context may already be too far gone to answer.
                 match ends_context.then(|| self.look_for_hidden_fault().ok().flatten()).flatten() {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use warpscope_backend::{Dump, Register, RegisterFile};
+use warpscope_backend::{Dump, Register};
 use warpscope_cubin::sass::INSTRUCTION_SIZE;
 
 use super::CommandError;
@@ -11,17 +11,9 @@ use crate::lane::Lane;
 use crate::session::Session;
 
 pub(super) fn registers(lane: &Lane) -> String {
-    let kernel = lane
-        .address_of(lane.grid.entry)
-        .and_then(|at| lane.session().cubin(at.cubin)?.function_at(at.offset)?.registers);
-    let files = [
-        (RegisterFile::General, "R", kernel.unwrap_or(255).min(255) as u8),
-        (RegisterFile::Predicate, "P", 7),
-        (RegisterFile::Uniform, "UR", 63),
-        (RegisterFile::UniformPredicate, "UP", 7),
-    ];
     let mut text = format!("pc {:#x}\n", lane.pc().0);
-    for (file, prefix, count) in files {
+    for (file, count) in lane.register_files() {
+        let prefix = file.prefix();
         let cell = |number| {
             lane.register(Register { file, number })
                 .ok()

@@ -78,6 +78,10 @@ impl<'e> Evaluator<'e> {
         }
     }
 
+    pub fn value_of(self, binding: &Binding) -> Result<Value> {
+        self.load(self.named(binding)?)
+    }
+
     fn read(self, address: u64, length: u64) -> Result<Vec<u8>> {
         match self.frame {
             _ if length > MAX_SIZE => Err(ExpressionError::TooLarge(length)),

@@ -6,6 +6,7 @@ mod floats;
 mod folding;
 mod lane_sets;
 mod lexer;
+mod listing;
 mod parser;
 mod scope;
 mod survey;
@@ -22,6 +23,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use evaluator::Evaluator;
+pub use listing::NamedValue;
 use scope::Scopes;
 pub(crate) use survey::Survey;
 use syntax::Tree;

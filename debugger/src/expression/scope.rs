@@ -1,5 +1,6 @@
 //! Finds what names mean at an instruction.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use warpscope_cubin::{CodeOffset, Cubin, DebugInfo, DieId, short_name};
@@ -48,6 +49,36 @@ impl Scopes {
     pub fn nearest(&self) -> Result<&[Binding]> {
         first_complete(&self.calls)
     }
+}
+
+pub(super) struct Declared {
+    pub name: String,
+    pub is_argument: bool,
+    pub binding: Binding,
+}
+
+/// For each call that is under way at an instruction, innermost first.
+pub(super) fn declared_at(cubin: &Rc<Cubin>, pc: CodeOffset) -> Vec<Vec<Declared>> {
+    let Ok(info) = cubin.debug_info() else { return Vec::new() };
+    let finder = Finder { cubin, info, pc };
+    let of_call = |scopes: &Vec<DieId>| {
+        let mut seen = HashSet::new();
+        let ids = scopes
+            .iter()
+            .flat_map(|&scope| finder.children_of(scope))
+            .filter(|&id| is_variable(info[id].tag));
+        ids.filter_map(|id| {
+            let name = info.name(id).filter(|name| seen.insert(*name))?;
+            let is_argument = info[id].tag == gimli::DW_TAG_formal_parameter;
+            Some(Declared { name: name.to_owned(), is_argument, binding: finder.find(scopes, name)? })
+        })
+        .collect()
+    };
+    finder.calls().iter().map(of_call).collect()
+}
+
+fn is_variable(tag: gimli::DwTag) -> bool {
+    matches!(tag, gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter)
 }
 
 fn first_complete(calls: &[Result<Vec<Binding>>]) -> Result<&[Binding]> {
@@ -123,17 +154,20 @@ impl Finder<'_> {
         self.bind(own.into_iter().chain(others).find_map(|root| self.declared_in(root, is_wanted))?, name)
     }
 
+    /// An inlined call repeats only those variables of its declaration that have survived.
+    fn children_of(&self, scope: DieId) -> impl Iterator<Item = DieId> {
+        let origin = self.info[scope].entry(gimli::DW_AT_abstract_origin);
+        [scope].into_iter().chain(origin).flat_map(|scope| self.info[scope].children.iter().copied())
+    }
+
     /// A variable or an enumerator. Of two with one name, that with a location wins.
     fn declared_in(&self, scope: DieId, is_wanted: &dyn Fn(&str) -> bool) -> Option<DieId> {
-        // An inlined call repeats only those variables of its declaration that have survived.
-        let origin = self.info[scope].entry(gimli::DW_AT_abstract_origin);
-        let children = [scope].into_iter().chain(origin).flat_map(|scope| &self.info[scope].children);
-        let candidates = children.flat_map(|child| match self.info[*child].tag {
-            gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter => std::slice::from_ref(child),
-            gimli::DW_TAG_enumeration_type => &self.info[*child].children,
-            _ => &[],
+        let candidates = self.children_of(scope).flat_map(|child| {
+            let entry = &self.info[child];
+            let enumerators = entry.children.iter().filter(|_| entry.tag == gimli::DW_TAG_enumeration_type);
+            is_variable(entry.tag).then_some(child).into_iter().chain(enumerators.copied())
         });
-        let found = candidates.copied().filter(|&id| self.info.name(id).is_some_and(is_wanted));
+        let found = candidates.filter(|&id| self.info.name(id).is_some_and(is_wanted));
         found.min_by_key(|&id| !self.info[id].has_location())
     }
 

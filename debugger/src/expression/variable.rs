@@ -125,11 +125,8 @@ impl Variable {
 
 /// Only its size is known. Eight bytes are most often a pointer.
 pub(super) fn raw_parameter(lane: &Lane, number: usize) -> Result<Operand> {
-    let find = || {
-        let entry = lane.address_of(lane.grid.entry)?;
-        lane.session().cubin(entry.cubin)?.function_at(entry.offset)?.parameters.get(number).copied()
-    };
-    let parameter = find().ok_or_else(|| ExpressionError::NoSymbol(format!("param{number}")))?;
+    let parameter = lane.with_kernel(|kernel| kernel.parameters.get(number).copied()).flatten();
+    let parameter = parameter.ok_or_else(|| ExpressionError::NoSymbol(format!("param{number}")))?;
     let of = match parameter.size {
         8 => Type::Void.pointer(),
         size @ (1 | 2 | 4) => Type::Whole(Integer::signed(size as u8)),

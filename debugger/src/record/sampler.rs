@@ -20,8 +20,6 @@ const MAX_SHARED: u64 = 1 << 18;
 /// Of a `__device__` array, this much is kept from the start. The rest is kept once it is touched.
 const MAX_VARIABLE: u64 = 1 << 16;
 const MAX_STACK: u64 = 1 << 19;
-const PREDICATES: u8 = 7;
-const UNIFORM_REGISTERS: u8 = 63;
 
 #[derive(Default)]
 pub(super) struct Sampler {
@@ -168,16 +166,7 @@ impl Sampler {
 
     fn sample_registers(&mut self, lane: &Lane) -> Result<()> {
         let (session, warp) = (lane.session(), &lane.warp);
-        let kernel = lane
-            .address_of(lane.grid.entry)
-            .and_then(|at| session.cubin(at.cubin)?.function_at(at.offset)?.registers);
-        let files = [
-            (RegisterFile::General, kernel.unwrap_or(255).clamp(2, 255) as u8),
-            (RegisterFile::Predicate, PREDICATES),
-            (RegisterFile::Uniform, UNIFORM_REGISTERS),
-            (RegisterFile::UniformPredicate, PREDICATES),
-        ];
-        for (file, count) in files {
+        for (file, count) in lane.register_files() {
             let is_uniform = matches!(file, RegisterFile::Uniform | RegisterFile::UniformPredicate);
             let lanes = if is_uniform { warpscope_backend::LaneMask::only(lane.index) } else { warp.valid };
             let values = match session.gpu().registers(warp.id, lanes, file, 0..count) {

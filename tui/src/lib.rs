@@ -1,0 +1,1 @@
+//! The terminal view of contexts, warps and lanes.
