@@ -21,7 +21,13 @@ Also: next, step, reverse-next, cuda thread 5, cuda lanes value, info cuda threa
 
 ";
 
-pub async fn run(client: Client) -> anyhow::Result<ExitCode> {
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    client: Client,
+}
+
+pub async fn run(Options { client }: Options) -> anyhow::Result<ExitCode> {
     let greeting = format!("echo {}", INTRODUCTION.replace('\n', "\\n"));
     gdb::start(client, &Target::Bytes(RECORDING), false, &[&greeting]).await
 }

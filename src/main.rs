@@ -1,5 +1,6 @@
 //! warpscope: a CUDA debugger for stock gdb.
 
+mod check;
 mod demo;
 mod gdb;
 mod listen;
@@ -7,6 +8,7 @@ mod record;
 mod serve;
 mod status;
 mod target;
+mod tui;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -27,10 +29,14 @@ enum Command {
     Gdb(gdb::Options),
     /// Run the GDB remote server alone
     Serve(serve::Options),
+    /// Look at contexts, warps and lanes in the terminal, and debug GPU code there
+    Tui(tui::Options),
+    /// Test a script's assertions on every lane that reaches its breakpoints
+    Check(check::Options),
     /// Record warps on a GPU, to step through them forwards and backwards anywhere
     Record(record::Options),
     /// Debug a real recorded bug in gdb, with no GPU
-    Demo(gdb::Client),
+    Demo(demo::Options),
     #[command(name = worker::COMMAND, hide = true)]
     Worker { socket: i32 },
 }
@@ -42,7 +48,9 @@ fn main() -> ExitCode {
         Command::Gdb(options) => block_on(gdb::run(options)),
         Command::Serve(options) => block_on(serve::run(options)),
         Command::Record(options) => block_on(record::run(options)),
-        Command::Demo(client) => block_on(demo::run(client)),
+        Command::Tui(options) => block_on(tui::run(options)),
+        Command::Check(options) => block_on(check::run(options)),
+        Command::Demo(options) => block_on(demo::run(options)),
         Command::Worker { socket } => worker::run(socket).map(|()| ExitCode::SUCCESS).map_err(Into::into),
     });
     result.unwrap_or_else(|error| {

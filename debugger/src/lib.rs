@@ -2,6 +2,7 @@
 
 mod access;
 mod breakpoints;
+pub mod check;
 mod code;
 pub mod commands;
 mod coverage;
@@ -13,6 +14,7 @@ mod frame;
 mod frontier;
 mod groups;
 mod hits;
+pub mod host_stacks;
 mod lane;
 mod memory;
 mod place;

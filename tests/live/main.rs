@@ -1,8 +1,10 @@
 //! Tests that need a GPU. `scripts/gpu-test` runs them; elsewhere they are listed as ignored.
 
 mod attach;
+mod check;
 mod commands;
 mod conditions;
+mod editor;
 #[path = "../support/inspection.rs"]
 mod inspection;
 mod launch;
@@ -10,6 +12,7 @@ mod python;
 mod recording;
 #[path = "../support/mod.rs"]
 mod support;
+mod tui;
 
 fn debug_build(name: &str) -> String {
     support::cuda_program(name, "-arch=native -g -G")

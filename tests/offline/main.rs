@@ -1,6 +1,7 @@
 //! Tests that need no GPU: real gdbs, real ptrace, a real terminal and the driver's real dumps.
 
 mod back_ends;
+mod check;
 mod commands;
 mod damaged_dumps;
 mod demo;
@@ -8,6 +9,7 @@ mod dumps;
 mod errors;
 mod handshakes;
 mod harness;
+mod host_stacks;
 #[path = "../support/inspection.rs"]
 mod inspection;
 mod lifetimes;
@@ -23,4 +25,5 @@ mod stand_in;
 mod support;
 mod terminal;
 mod transports;
+mod tui;
 mod watchpoints;
