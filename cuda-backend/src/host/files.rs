@@ -1,5 +1,6 @@
 //! What /proc says about a process, and the ELF files that it has loaded.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs;
@@ -33,7 +34,8 @@ fn read_proc(pid: Tid, name: &str) -> Result<Vec<u8>> {
 pub fn mapped_files(pid: Tid) -> Result<Vec<Mapping>> {
     let mut files: Vec<Mapping> = Vec::new();
     let mut indices: HashMap<PathBuf, usize> = HashMap::new();
-    for mapping in read_proc(pid, "maps")?.split(|byte| *byte == b'\n').filter_map(parse_mapping) {
+    for Region { mapping, .. } in regions(pid)?.into_iter().filter(|region| region.mapping.path.is_absolute())
+    {
         match indices.get(&mapping.path).copied() {
             Some(index) => files[index].end = mapping.end,
             None if mapping.offset == 0 => {
@@ -46,19 +48,28 @@ pub fn mapped_files(pid: Tid) -> Result<Vec<Mapping>> {
     Ok(files)
 }
 
+/// One line of `maps`. Where there is no file, the path is empty or a word in brackets.
+pub(super) struct Region {
+    pub mapping: Mapping,
+    pub is_executable: bool,
+}
+
+/// In the order of addresses.
+pub(super) fn regions(pid: Tid) -> Result<Vec<Region>> {
+    Ok(read_proc(pid, "maps")?.split(|byte| *byte == b'\n').filter_map(parse_region).collect())
+}
+
 /// A line is `START-END PERMISSIONS OFFSET DEVICE INODE PATH`, and the path need not be UTF-8.
-fn parse_mapping(line: &[u8]) -> Option<Mapping> {
-    let (fields, path) = line.split_at(line.iter().position(|byte| *byte == b'/')?);
-    let fields: Vec<_> = std::str::from_utf8(fields).ok()?.split_whitespace().collect();
-    let [range, _, offset, _, _] = fields[..] else { return None };
+fn parse_region(line: &[u8]) -> Option<Region> {
+    let (fields, path) =
+        line.split_at(line.iter().position(|byte| b"/[".contains(byte)).unwrap_or(line.len()));
+    let mut fields = std::str::from_utf8(fields).ok()?.split_whitespace();
+    let (range, permissions, offset) = (fields.next()?, fields.next()?, fields.next()?);
     let (start, end) = range.split_once('-')?;
     let number = |text| u64::from_str_radix(text, 16).ok();
-    Some(Mapping {
-        start: number(start)?,
-        end: number(end)?,
-        offset: number(offset)?,
-        path: OsStr::from_bytes(path).into(),
-    })
+    let path = OsStr::from_bytes(path).into();
+    let mapping = Mapping { start: number(start)?, end: number(end)?, offset: number(offset)?, path };
+    Some(Region { mapping, is_executable: permissions.contains('x') })
 }
 
 /// Where we find the file that the process knows by this absolute path.
@@ -97,15 +108,35 @@ impl std::fmt::Debug for LoadedFile {
 
 impl LoadedFile {
     pub fn open(pid: Tid, mapping: &Mapping) -> Result<Self> {
+        Self::open_at(pid, mapping, mapping.start)
+    }
+
+    /// `address` is one in `mapping`, which may be of any part of the file.
+    pub(super) fn open_at(pid: Tid, mapping: &Mapping, address: u64) -> Result<Self> {
         let bytes = map_file(&path_in(pid, &mapping.path))
             .or_else(|error| map_deleted_file(pid, mapping).ok_or(error))
             .map_err(HostError::file(&mapping.path))?;
+        Self::place(bytes, mapping, address)
+    }
+
+    /// Segments can share a page of the file, so it takes an address to tell which one `mapping` is.
+    pub(super) fn place(bytes: Bytes, mapping: &Mapping, address: u64) -> Result<Self> {
         let mut file = Self { path: mapping.path.clone(), bytes, bias: 0 };
-        let first = file.elf().and_then(|elf| {
-            elf.segments().next().map(|segment| segment.address().wrapping_sub(segment.file_range().0))
+        let offset = address - mapping.start + mapping.offset;
+        let shift = file.elf().and_then(|elf| {
+            let mut segments = elf.segments().map(|segment| (segment.address(), segment.file_range()));
+            let (address, (start, _)) =
+                segments.find(|(_, (start, size))| offset < start.saturating_add(*size))?;
+            Some(address.wrapping_sub(start))
         });
-        file.bias = mapping.start.wrapping_sub(first.ok_or_else(|| HostError::NotElf(mapping.path.clone()))?);
+        let shift = shift.ok_or_else(|| HostError::NotElf(mapping.path.clone()))?;
+        file.bias = address.wrapping_sub(offset).wrapping_sub(shift);
         Ok(file)
+    }
+
+    /// The address that the file's own tables use.
+    pub(super) fn own_address(&self, address: HostAddress) -> u64 {
+        address.0.wrapping_sub(self.bias)
     }
 
     /// As the process knows it.
@@ -122,19 +153,37 @@ impl LoadedFile {
 
     /// The mangled name of the function that contains the address.
     pub fn function_at(&self, address: HostAddress) -> Option<String> {
-        let elf = self.elf()?;
-        let address = address.0.wrapping_sub(self.bias);
-        let symbol = elf.dynamic_symbols().chain(elf.symbols()).find(|symbol| {
-            symbol.kind() == SymbolKind::Text
-                && !symbol.is_undefined()
-                && address.wrapping_sub(symbol.address()) < symbol.size().max(1)
-        })?;
-        Some(String::from_utf8_lossy(symbol.name_bytes().ok()?).into_owned())
+        self.functions_at(&[address]).pop()?
+    }
+
+    /// The same for ascending addresses, in one pass. Of several names it takes the shortest, as `read` is.
+    pub(super) fn functions_at(&self, addresses: &[HostAddress]) -> Vec<Option<String>> {
+        let mut names: Vec<Option<&[u8]>> = vec![None; addresses.len()];
+        let elf = self.elf();
+        let symbols = elf.iter().flat_map(|elf| elf.dynamic_symbols().chain(elf.symbols()));
+        for symbol in symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined()) {
+            let start = symbol.address().wrapping_add(self.bias);
+            let first = addresses.partition_point(|address| address.0 < start);
+            let inside =
+                addresses[first..].iter().take_while(|address| address.0 - start < symbol.size().max(1));
+            for (_, best) in inside.zip(&mut names[first..]) {
+                *best = best.iter().copied().chain(symbol.name_bytes()).min_by_key(|name| name.len());
+            }
+        }
+        names.into_iter().map(|name| Some(String::from_utf8_lossy(name?).into_owned())).collect()
     }
 
     /// As it is in the file.
     pub fn section(&self, name: &str) -> Option<Bytes> {
         Some(self.bytes.slice_ref(self.elf()?.section_by_name(name)?.data().ok()?))
+    }
+
+    pub(super) fn uncompressed_section(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        self.elf()?.section_by_name(name)?.uncompressed_data().ok()
+    }
+
+    pub(super) fn section_address(&self, name: &str) -> Option<HostAddress> {
+        Some(HostAddress(self.elf()?.section_by_name(name)?.address().wrapping_add(self.bias)))
     }
 
     /// Parsing reads only the headers, so it is cheap enough to repeat.

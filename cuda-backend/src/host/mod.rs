@@ -11,6 +11,7 @@ mod files;
 mod linker;
 mod memory;
 mod process;
+mod stacks;
 mod start;
 mod status;
 #[allow(unsafe_code)]
@@ -24,5 +25,6 @@ pub use error::{HostError, Result};
 pub use files::{LoadedFile, auxv, auxv_value, mapped_files, path_in};
 pub use linker::Linker;
 pub use process::Process;
+pub use stacks::{Stack, StackFrame, Stacks};
 pub use sys::map_file;
 pub use types::*;

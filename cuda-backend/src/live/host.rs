@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use super::Live;
 use super::protocol::{HostRequest, Request};
 use crate::error::Result;
-use crate::host::{HostAddress, Registers, Resume, Signal, Thread, Tid, Watchpoint};
+use crate::host::{HostAddress, Registers, Resume, Signal, Stacks, Thread, Tid, Watchpoint};
 
 impl Live {
     fn ask_host<T: DeserializeOwned>(&self, request: HostRequest) -> Result<T> {
@@ -14,6 +14,10 @@ impl Live {
 
     pub fn threads(&self) -> Result<Vec<Thread>> {
         self.ask_host(HostRequest::Threads)
+    }
+
+    pub fn host_stacks(&self) -> Result<Stacks> {
+        self.ask_host(HostRequest::Stacks)
     }
 
     /// Whether the host itself can read this address. A device pointer also reads through `/proc/PID/mem`,

@@ -48,6 +48,7 @@ pub(crate) enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum HostRequest {
     Threads,
+    Stacks,
     Read(HostAddress, usize),
     Write(HostAddress, Vec<u8>),
     IsOrdinaryMemory(HostAddress),

@@ -1,12 +1,20 @@
 //! What the host's threads are doing.
 
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use warpscope_backend::host::{StackFrame, Stacks};
+use warpscope_cubin::short_name;
 
-use crate::{Result, Session};
+use crate::{Result, Session, printable};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HostFrame {
+    /// For code without a name, `0x` and its address in the library. A remark, such as
+    /// `<signal handler called>`, is in angle brackets and has neither file nor library.
     pub function: String,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -22,6 +30,8 @@ pub struct HostStack {
     pub native: Vec<HostFrame>,
     /// Innermost first. Empty unless the threads run Python code.
     pub python: Vec<HostFrame>,
+    /// Why the process's Python stacks could not be read. Only the first stack has it.
+    pub python_error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -30,9 +40,51 @@ pub struct HostThread {
     pub name: String,
 }
 
+/// `launch at fault.cu:40`, or else `cuCtxSynchronize in libcuda.so.1`.
+impl fmt::Display for HostFrame {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let function = &self.function;
+        out.write_str(&printable(&match (&self.file, self.line, &self.library) {
+            (Some(file), Some(line), _) => {
+                format!("{function} at {}:{line}", Path::new(file).file_name().unwrap_or_default().display())
+            }
+            (_, _, Some(library)) => format!("{function} in {library}"),
+            _ => function.clone(),
+        }))
+    }
+}
+
+impl HostFrame {
+    fn new(frame: &StackFrame) -> Self {
+        let StackFrame { function, file, line, library } = frame.clone();
+        Self { function: short_name(&function), file, line, library }
+    }
+}
+
+impl HostStack {
+    /// In the order of each stack's first thread.
+    pub fn fold(Stacks { threads, mut python_error }: Stacks) -> Vec<Self> {
+        let mut folded = Vec::new();
+        let mut indices = HashMap::new();
+        for (thread, stack) in threads {
+            let index = *indices.entry(stack).or_insert_with_key(|stack| {
+                folded.push(Self {
+                    threads: Vec::new(),
+                    native: stack.native.iter().map(HostFrame::new).collect(),
+                    python: stack.python.iter().map(HostFrame::new).collect(),
+                    python_error: python_error.take(),
+                });
+                folded.len() - 1
+            });
+            folded[index].threads.push(HostThread { id: thread.tid.0, name: thread.name });
+        }
+        folded
+    }
+}
+
 impl Session {
     /// Of a live program whose host is stopped, with the main thread's first. A file has none.
     pub fn host_stacks(&self) -> Result<Vec<HostStack>> {
-        Ok(Vec::new())
+        self.live().map_or(Ok(Vec::new()), |live| live.host_stacks().map(HostStack::fold))
     }
 }

@@ -1,0 +1,84 @@
+//! The call stacks of a stopped process, native and Python.
+
+mod python;
+mod rules;
+mod space;
+mod symbols;
+mod unwind;
+
+use serde::{Deserialize, Serialize};
+
+use self::space::AddressSpace;
+use self::unwind::{End, MAX_DEPTH, Trail, Unwinder};
+use super::{HostError, Process, Registers, Result, Thread};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StackFrame {
+    /// Still mangled. Code without a name has its address in the file, and a remark is in angle brackets.
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub library: Option<String>,
+}
+
+/// Innermost first.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stack {
+    pub native: Vec<StackFrame>,
+    pub python: Vec<StackFrame>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stacks {
+    /// The leader first.
+    pub threads: Vec<(Thread, Stack)>,
+    /// Why a process that has a Python in it shows no Python frames.
+    pub python_error: Option<String>,
+}
+
+impl StackFrame {
+    fn remark(text: &str) -> Self {
+        Self { function: format!("<{text}>"), ..Self::default() }
+    }
+}
+
+impl Process {
+    pub fn stacks(&self) -> Result<Stacks> {
+        if self.running {
+            return Err(HostError::Running);
+        }
+        let threads = self.threads();
+        let registers: Vec<_> = threads.iter().map(|thread| self.registers(thread.tid).ok()).collect();
+        let space = AddressSpace::of(self)?;
+        // On its own thread it takes no extra time, and a panic cannot leave our breakpoints in the program.
+        let pid = self.pid;
+        let reader = python::is_in(&space).then(|| std::thread::spawn(move || python::stacks(pid)));
+        let native = native_stacks(&space, &registers);
+        let python = reader.map_or(Ok(python::Stacks::new()), |reader| {
+            reader.join().unwrap_or_else(|_| Err("the interpreter's state makes no sense".into()))
+        });
+        let stacks = native.into_iter().zip(&registers).map(|(native, registers)| {
+            let python = python.as_ref().ok().zip(registers.as_ref());
+            let python = python.and_then(|(all, registers)| all.get(&registers.general[Registers::FS_BASE]));
+            Stack { native, python: python.cloned().unwrap_or_default() }
+        });
+        Ok(Stacks { threads: threads.into_iter().zip(stacks).collect(), python_error: python.err() })
+    }
+}
+
+fn native_stacks(space: &AddressSpace, threads: &[Option<Registers>]) -> Vec<Vec<StackFrame>> {
+    let mut unwinder = Unwinder::new(space);
+    let unread = || Trail { sites: Vec::new(), end: End::Lost };
+    let trails: Vec<_> =
+        threads.iter().map(|thread| thread.as_ref().map_or_else(unread, |top| unwinder.trail(top))).collect();
+    let described = symbols::describe(space, trails.iter().flat_map(|trail| &trail.sites).copied().collect());
+    let frames = |trail: &Trail| {
+        let remark = match trail.end {
+            End::Outermost => None,
+            End::Lost => Some(StackFrame::remark("the rest of the stack is unreadable")),
+            End::TooDeep => Some(StackFrame::remark(&format!("more than {MAX_DEPTH} calls deep"))),
+        };
+        trail.sites.iter().flat_map(|site| &described[site]).cloned().chain(remark).collect()
+    };
+    trails.iter().map(frames).collect()
+}
