@@ -6,7 +6,7 @@ use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use warpscope_backend::host::{StackFrame, Stacks};
+use warpscope_backend::host::{Stack, StackFrame, Stacks};
 use warpscope_cubin::short_name;
 
 use crate::{Result, Session, printable};
@@ -22,7 +22,8 @@ pub struct HostFrame {
     pub library: Option<String>,
 }
 
-/// Threads that have the same stacks.
+/// Threads that have the same stacks. Under equal Python frames, the interpreter's own native frames may
+/// differ, and are those of the first thread.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HostStack {
     pub threads: Vec<HostThread>,
@@ -66,8 +67,8 @@ impl HostStack {
     pub fn fold(Stacks { threads, mut python_error }: Stacks) -> Vec<Self> {
         let mut folded = Vec::new();
         let mut indices = HashMap::new();
-        for (thread, stack) in threads {
-            let index = *indices.entry(stack).or_insert_with_key(|stack| {
+        for (thread, stack) in &threads {
+            let index = *indices.entry(likeness(stack)).or_insert_with(|| {
                 folded.push(Self {
                     threads: Vec::new(),
                     native: stack.native.iter().map(HostFrame::new).collect(),
@@ -76,10 +77,20 @@ impl HostStack {
                 });
                 folded.len() - 1
             });
-            folded[index].threads.push(HostThread { id: thread.tid.0, name: thread.name });
+            folded[index].threads.push(HostThread { id: thread.tid.0, name: thread.name.clone() });
         }
         folded
     }
+}
+
+/// What threads must share to be folded. Python specializes a call once it has run, and so takes different
+/// ways through its own code for the same line.
+fn likeness(stack: &Stack) -> (&[StackFrame], Vec<&StackFrame>) {
+    let is_interpreters = |frame: &StackFrame| {
+        frame.library.as_ref().is_some_and(|name| name.trim_start_matches("lib").starts_with("python"))
+    };
+    let native = stack.native.iter().filter(|frame| stack.python.is_empty() || !is_interpreters(frame));
+    (&stack.python, native.collect())
 }
 
 impl Session {
