@@ -172,4 +172,8 @@ fn a_python_that_cannot_be_read_says_so() {
     assert!(stacks[0].python_error.as_ref().is_some_and(|error| error.contains("python")), "{stacks:#?}");
     assert_eq!(stacks[1].python_error, None);
     assert!(names(callers(&stacks[0])).contains(&"main"));
+    for python in pythons() {
+        let too_deep = python_stacks(&python, "5000");
+        assert!(too_deep[0].python.is_empty() && too_deep[0].python_error.is_some(), "{python:?}");
+    }
 }

@@ -50,19 +50,19 @@ impl Process {
         let threads = self.threads();
         let registers: Vec<_> = threads.iter().map(|thread| self.registers(thread.tid).ok()).collect();
         let space = AddressSpace::of(self)?;
+        let bases = registers.iter().map(|registers| Some(registers.as_ref()?.general[Registers::FS_BASE]));
+        let (pid, bases) = (self.pid, bases.collect::<Vec<_>>());
         // On its own thread it takes no extra time, and a panic cannot leave our breakpoints in the program.
-        let pid = self.pid;
-        let reader = python::is_in(&space).then(|| std::thread::spawn(move || python::stacks(pid)));
+        let reader = python::is_in(&space).then(|| std::thread::spawn(move || python::stacks(pid, &bases)));
         let native = native_stacks(&space, &registers);
-        let python = reader.map_or(Ok(python::Stacks::new()), |reader| {
-            reader.join().unwrap_or_else(|_| Err("the interpreter's state makes no sense".into()))
+        let python = reader.map_or(Ok(Vec::new()), |reader| {
+            reader.join().unwrap_or_else(|_| Err(python::NO_INTERPRETER.into()))
         });
-        let stacks = native.into_iter().zip(&registers).map(|(native, registers)| {
-            let python = python.as_ref().ok().zip(registers.as_ref());
-            let python = python.and_then(|(all, registers)| all.get(&registers.general[Registers::FS_BASE]));
-            Stack { native, python: python.cloned().unwrap_or_default() }
-        });
-        Ok(Stacks { threads: threads.into_iter().zip(stacks).collect(), python_error: python.err() })
+        let python_error = python.as_ref().err().cloned();
+        let mut python = python.into_iter().flatten();
+        let stacks =
+            native.into_iter().map(|native| Stack { native, python: python.next().unwrap_or_default() });
+        Ok(Stacks { threads: threads.into_iter().zip(stacks).collect(), python_error })
     }
 }
 
