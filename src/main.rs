@@ -3,12 +3,16 @@
 mod check;
 mod demo;
 mod gdb;
+mod inject;
 mod listen;
 mod record;
+mod report;
+mod run;
 mod serve;
 mod status;
 mod target;
 mod tui;
+mod units;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -29,6 +33,10 @@ enum Command {
     Gdb(gdb::Options),
     /// Run the GDB remote server alone
     Serve(serve::Options),
+    /// Say why a job crashed or hangs, from running processes or from files, and leave it running
+    Report(report::Options),
+    /// Run a program at full speed, and report on a GPU fault, a timeout or a signal
+    Run(run::Options),
     /// Look at contexts, warps and lanes in the terminal, and debug GPU code there
     Tui(tui::Options),
     /// Test a script's assertions on every lane that reaches its breakpoints
@@ -48,6 +56,8 @@ fn main() -> ExitCode {
         Command::Gdb(options) => block_on(gdb::run(options)),
         Command::Serve(options) => block_on(serve::run(options)),
         Command::Record(options) => block_on(record::run(options)),
+        Command::Report(options) => report::run(options),
+        Command::Run(options) => block_on(run::run(options)),
         Command::Tui(options) => block_on(tui::run(options)),
         Command::Check(options) => block_on(check::run(options)),
         Command::Demo(options) => block_on(demo::run(options)),
@@ -59,7 +69,7 @@ fn main() -> ExitCode {
     })
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     // A read of standard input cannot be cancelled.

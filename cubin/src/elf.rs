@@ -1,6 +1,7 @@
 //! The ELF container of a cubin, and its relocations.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::CStr;
 
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, Rel, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
@@ -81,14 +82,18 @@ impl<'a> Elf<'a> {
         Ok(layout)
     }
 
-    /// Where a symbol lies in the layout, if it names code. The driver may already have moved both the
-    /// symbol and its section.
-    pub fn code_offset(&self, layout: &Layout, index: SymbolIndex) -> Option<CodeOffset> {
+    /// A symbol's section, and its offset there. The driver may already have moved both.
+    fn place_of(&self, index: SymbolIndex) -> Option<(SectionIndex, u64)> {
         let symbol = self.symbols.symbol(index).ok()?;
         let section = self.symbols.symbol_section(LE, symbol, index).ok()??;
-        let range = &layout.get(&section.0)?.range;
         let value = symbol.st_value(LE);
-        let within = value.checked_sub(self.sections.section(section).ok()?.sh_addr(LE)).unwrap_or(value);
+        Some((section, value.checked_sub(self.sections.section(section).ok()?.sh_addr(LE)).unwrap_or(value)))
+    }
+
+    /// Where a symbol lies in the layout, if it names code.
+    pub fn code_offset(&self, layout: &Layout, index: SymbolIndex) -> Option<CodeOffset> {
+        let (section, within) = self.place_of(index)?;
+        let range = &layout.get(&section.0)?.range;
         (within <= range.end - range.start).then(|| range.start + within)
     }
 
@@ -125,15 +130,40 @@ impl<'a> Elf<'a> {
         let mut found = HashMap::new();
         for section in self.sections.iter() {
             let Some(code) = layout.get(&section.info_link(LE).0) else { continue };
-            let explicit = section.rela(LE, self.data)?.map_or(&[][..], |(entries, _)| entries);
-            let implicit = section.rel(LE, self.data)?.map_or(&[][..], |(entries, _)| entries);
-            let uses = (explicit.iter().map(|entry| (entry.r_sym(LE, false), entry.r_offset(LE))))
-                .chain(implicit.iter().map(|entry| (entry.r_sym(LE), entry.r_offset(LE))));
+            let uses = self.symbol_uses(section)?;
             found.extend(
                 uses.filter_map(|(symbol, at)| Some(((code.range.start + at).aligned(), name_of(symbol)?))),
             );
         }
         Ok(found)
+    }
+
+    /// The symbol and the offset of each entry, if `section` holds relocations.
+    fn symbol_uses(&self, section: &elf::SectionHeader64<LE>) -> Result<impl Iterator<Item = (u32, u64)>> {
+        let explicit = section.rela(LE, self.data)?.map_or(&[][..], |(entries, _)| entries);
+        let implicit = section.rel(LE, self.data)?.map_or(&[][..], |(entries, _)| entries);
+        Ok((explicit.iter().map(|entry| (entry.r_sym(LE, false), entry.r_offset(LE))))
+            .chain(implicit.iter().map(|entry| (entry.r_sym(LE), entry.r_offset(LE)))))
+    }
+
+    pub fn section_index(&self, name: &str) -> Option<usize> {
+        self.sections.section_by_name(LE, name.as_bytes()).map(|(index, _)| index.0)
+    }
+
+    /// The C string whose address the driver puts at `offset` of a section.
+    pub fn text_named_at(&self, target: usize, offset: u64) -> Option<String> {
+        let tables = self.sections.iter().filter(|section| section.info_link(LE).0 == target);
+        let mut uses = tables.filter_map(|section| self.symbol_uses(section).ok()).flatten();
+        let index = SymbolIndex(uses.find(|&(_, at)| at == offset)?.0 as usize);
+        let (section, within) = self.place_of(index)?;
+        let bytes = self
+            .sections
+            .section(section)
+            .ok()?
+            .data(LE, self.data)
+            .ok()?
+            .get(usize::try_from(within).ok()?..)?;
+        Some(CStr::from_bytes_until_nul(bytes).ok()?.to_string_lossy().into_owned())
     }
 
     fn relocate(

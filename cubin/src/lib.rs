@@ -3,6 +3,7 @@
 //! Every function of a cubin starts at address 0 until the driver places it. This crate lays the code
 //! sections end to end instead and speaks in [`CodeOffset`]s, which hold wherever the code is loaded.
 
+mod assertion;
 mod attributes;
 mod cfi;
 mod cubin;
@@ -12,12 +13,14 @@ mod error;
 pub mod fatbin;
 mod lines;
 mod location;
+mod loops;
 mod names;
 mod placement;
 mod register_map;
 pub mod sass;
 mod variables;
 
+pub use assertion::Assertion;
 pub use attributes::Parameter;
 pub use cfi::{FrameRules, RegisterRule};
 pub use cubin::{CodeOffset, CodeRange, Cubin, Function};
@@ -25,6 +28,7 @@ pub use dies::{DebugInfo, Die, DieId, Unit, Value};
 pub use error::CubinError;
 pub use lines::{FileId, InlineId, InlinedCall, LineRow, LineTable, Sequence, SourceFrame};
 pub use location::DataRef;
+pub use loops::FlowGraph;
 pub use names::{demangle, own_name, short_name};
 pub use placement::Placement;
 pub use register_map::Slot;

@@ -26,6 +26,29 @@ impl Exception {
         self.describe().map_or(ExceptionClass::BadInstruction, |(_, class)| class)
     }
 
+    /// Its cause in plain words, where the name does not say it.
+    pub fn explanation(self) -> Option<&'static str> {
+        Some(match self.0 {
+            4 => {
+                "The kernel ran an instruction that it may not: a __trap(), or one that this GPU or launch does not allow."
+            }
+            5 => "A lane went outside its block's shared memory or its own stack.",
+            6 | 23 => "A lane used an address that is not a multiple of the size of the access.",
+            7 => {
+                "A lane used an instruction on a kind of memory that it does not work on, such as an atomic on a local."
+            }
+            8 => "A lane jumped to an address that holds no code, as through a bad function pointer.",
+            9 | 35 => "A lane ran out of stack. Look for deep recursion, or raise cudaLimitStackSize.",
+            10 | 14 | 30 => "A lane used an address at which the GPU has no memory.",
+            12 => "An assert() in the kernel was false.",
+            17 => "A lane went outside the shared memory of a block of its cluster.",
+            18 | 34 => {
+                "A lane used the shared memory of a block that had exited. Synchronize the cluster before blocks leave."
+            }
+            _ => return None,
+        })
+    }
+
     fn describe(self) -> Option<(&'static str, ExceptionClass)> {
         use ExceptionClass::{Assertion, BadAddress, BadInstruction, Misaligned};
         Some(match self.0 {

@@ -20,5 +20,5 @@ pub use error::{Error, FileProblem, Result};
 pub use exception::{Exception, ExceptionClass};
 pub use file::SavedState;
 pub use gpu::{Gpu, Image, Memory, Register, RegisterFile, Warps};
-pub use live::{Event, Live, Start, Watching};
+pub use live::{Alarm, Event, Guard, Live, Start, Watching};
 pub use model::*;

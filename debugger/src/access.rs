@@ -34,7 +34,11 @@ impl Lane<'_> {
         (instruction.addressing_lanes() >> self.index & 1 == 1
             && self.passes(instruction.guard())?
             && self.passes(guard)?)
-        .then_some(())?;
+        .then(|| self.operand_of(access))?
+    }
+
+    /// Where `access` would go with the registers that the lane has now.
+    pub(crate) fn operand_of(&self, access: Access) -> Option<(Memory, u64)> {
         let address = access.address.evaluate(|operand| {
             let register = match operand {
                 Operand::Register(number) => Register { file: RegisterFile::General, number },

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use warpscope_backend::{Exception, SmFault, Warp};
+use warpscope_backend::{Exception, ExceptionClass, Fault, Pc, SmFault};
+use warpscope_cubin::Assertion;
 
 use crate::Result;
-use crate::lane::GpuThread;
+use crate::blame::Blame;
+use crate::lane::{GpuThread, Lane};
 use crate::place::Place;
 use crate::session::{Session, launch_order};
 
@@ -14,9 +16,9 @@ pub struct FaultReport {
     pub exception: Exception,
     /// Of the instruction that faulted. The warp may have run on since.
     pub place: Option<Place>,
-    /// The first active lane of the warp. `None` if the warp has exited.
+    /// The guilty lane if that is known, or else the first that may be. `None` if the warp has exited.
     pub thread: Option<GpuThread>,
-    /// How many lanes of the warp were active, any of which may be the guilty one.
+    /// How many lanes of the warp may be guilty.
     pub suspects: u32,
 }
 
@@ -35,21 +37,40 @@ impl fmt::Display for FaultReport {
     }
 }
 
+/// All that is known of a fault.
+pub(crate) struct Finding {
+    pub report: FaultReport,
+    /// The report's place, and each call that is known to have led there.
+    pub stack: Vec<Place>,
+    pub blame: Option<Blame>,
+    pub assertion: Option<Assertion>,
+}
+
 impl Session {
     /// The first fault on any device, also one that the driver would keep from the program.
     pub fn fault(&self) -> Result<Option<FaultReport>> {
-        if let Some(report) = self.fault_of_resident_warp()? {
-            return Ok(Some(report));
+        Ok(self.find_fault()?.map(|finding| finding.report))
+    }
+
+    pub(crate) fn find_fault(&self) -> Result<Option<Finding>> {
+        if let Some(finding) = self.fault_of_resident_warp()? {
+            return Ok(Some(finding));
         }
         Ok(self.gpu().sm_faults()?.first().map(|&SmFault { device, fault, .. }| {
             let address =
                 fault.pc.and_then(|pc| self.code.borrow_mut().resolve(self.gpu(), device, pc, None));
-            let place = address.map(|(_, address)| self.place(address));
-            FaultReport { exception: fault.exception, place, thread: None, suspects: 0 }
+            let stack = address.map(|(_, address)| self.places(address)).unwrap_or_default();
+            let report = FaultReport {
+                exception: fault.exception,
+                place: stack.first().cloned(),
+                thread: None,
+                suspects: 0,
+            };
+            Finding { report, stack, blame: None, assertion: None }
         }))
     }
 
-    pub(crate) fn fault_of_resident_warp(&self) -> Result<Option<FaultReport>> {
+    pub(crate) fn fault_of_resident_warp(&self) -> Result<Option<Finding>> {
         let warps = self.gpu().warps()?;
         let faulted = warps.values().filter_map(|warp| Some((warp, warp.fault?)));
         let Some((warp, fault)) =
@@ -60,26 +81,57 @@ impl Session {
         // The SM keeps the pc of its first fault, also where a warp has none.
         let is_its_sm = |found: &SmFault| (found.device, found.sm) == (warp.id.device, warp.id.sm);
         let pc = fault.pc.or_else(|| self.gpu().sm_faults().ok()?.into_iter().find(is_its_sm)?.fault.pc);
-        let place = pc.and_then(|pc| self.resolve(warp, pc)).map(|(_, address)| self.place(address));
-        Ok(Some(FaultReport {
+        let class = fault.exception.class();
+        let blame = matches!(class, ExceptionClass::BadAddress | ExceptionClass::Misaligned)
+            .then(|| self.blame(warp, Fault { pc, ..fault }))
+            .flatten();
+        let lane = self.lane_of(warp, blame.map_or(warp.leader(), |blame| blame.lane))?;
+        let mut stack = pc.map(|pc| lane.stack_at(pc)).transpose()?.unwrap_or_default();
+        let has_asserted = class == ExceptionClass::Assertion;
+        if has_asserted && stack.first().is_none_or(|place| place.line.is_none()) {
+            stack = lane.stack_of_assertion()?;
+        }
+        let report = FaultReport {
             exception: fault.exception,
-            // An assertion stops inside the driver's handler, so its place is that of a caller.
-            place: match place {
-                Some(place) if place.line.is_some() => Some(place),
-                _ if fault.exception.class() == warpscope_backend::ExceptionClass::Assertion => {
-                    self.callers_place(warp)?
-                }
-                place => place,
-            },
-            thread: Some(self.lane_of(warp, warp.leader())?.thread()),
-            suspects: warp.active.count(),
+            place: stack.first().cloned(),
+            thread: Some(lane.thread()),
+            suspects: blame.map_or(warp.active, |blame| blame.lanes).count(),
+        };
+        Ok(Some(Finding {
+            report,
+            stack,
+            blame,
+            assertion: has_asserted.then(|| lane.assertion()).flatten(),
         }))
     }
+}
 
-    fn callers_place(&self, warp: &Warp) -> Result<Option<Place>> {
-        let lane = self.lane_of(warp, warp.leader())?;
-        let places: Vec<Place> = lane.frames()?.iter().flat_map(|frame| frame.places()).collect();
-        let is_users = |place: &&Place| place.line.is_some() && !place.function.starts_with("__assert");
-        Ok(places.iter().find(is_users).or(places.last()).cloned())
+impl Lane<'_> {
+    /// The lane's callers are those of an earlier `pc` only while it has not returned from that function.
+    fn stack_at(&self, pc: Pc) -> Result<Vec<Place>> {
+        let Some(address) = self.address_of(pc) else { return Ok(Vec::new()) };
+        let function_of = |at: crate::CodeAddress| {
+            Some((at.cubin, self.session.cubin(at.cubin)?.function_at(at.offset)?.range.start))
+        };
+        let frames = self.frames()?;
+        let callers = frames
+            .iter()
+            .skip_while(|frame| frame.position().and_then(function_of) != function_of(address))
+            .skip(1);
+        Ok(self.session.places(address).into_iter().chain(callers.flat_map(|frame| frame.places())).collect())
+    }
+
+    /// An assertion stops inside the driver's handler, so its place is that of a caller.
+    fn stack_of_assertion(&self) -> Result<Vec<Place>> {
+        let mut places: Vec<Place> = self.frames()?.iter().flat_map(|frame| frame.places()).collect();
+        let is_own = |place: &Place| place.line.is_some() && !place.function.starts_with("__assert");
+        Ok(places.split_off(places.iter().position(is_own).unwrap_or(places.len() - 1)))
+    }
+
+    fn assertion(&self) -> Option<Assertion> {
+        self.frames().ok()?.iter().find_map(|frame| {
+            let after_call = frame.address?;
+            self.session.cubin(after_call.cubin)?.assertion_at(after_call.offset.previous())
+        })
     }
 }

@@ -10,7 +10,7 @@ use crate::lane::{GpuThread, Lane};
 use crate::place::Place;
 use crate::session::{Session, launch_order};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Activity {
     Faulted,
     /// With its number, unless that is in a register.
@@ -40,8 +40,10 @@ pub struct Group {
     pub places: Vec<Place>,
     pub activity: Activity,
     /// In the order of blocks and threads.
-    pub members: Vec<(Warp, LaneMask)>,
+    pub members: Members,
 }
+
+type Members = Vec<(Warp, LaneMask)>;
 
 impl Group {
     pub fn lane_count(&self) -> u64 {
@@ -94,35 +96,44 @@ pub(crate) fn strands(warp: &Warp, mut lanes: LaneMask) -> impl Iterator<Item = 
 }
 
 impl Session {
-    /// Groups the lanes that `select` picks from each warp. In code without lines, a place is a function.
-    pub fn groups(&self, mut select: impl FnMut(&Warp) -> Result<LaneMask>) -> Result<Vec<Group>> {
+    /// Sorts the strands that `split` finds in each warp by what `key` says of their first lanes.
+    pub(crate) fn gather<K: Ord>(
+        &self,
+        mut split: impl FnMut(&Warp) -> Result<Vec<(u32, LaneMask)>>,
+        mut key: impl FnMut(&Lane) -> Result<K>,
+    ) -> Result<BTreeMap<(GridId, K), Members>> {
         let warps = self.gpu().warps()?;
         let mut ordered: Vec<&Warp> = warps.values().collect();
         ordered.sort_by_key(|warp| launch_order(warp));
-        let mut places_at = HashMap::new();
-        let mut groups: BTreeMap<_, Vec<(Warp, LaneMask)>> = BTreeMap::new();
+        let mut groups: BTreeMap<_, Members> = BTreeMap::new();
         for warp in ordered {
-            for (first, lanes) in strands(warp, select(warp)?) {
-                let lane = self.lane_of(warp, first)?;
-                let (activity, frame) = (lane.activity(), lane.frame(0)?);
-                let places: &Vec<Place> = places_at.entry((warp.id.device, frame.pc)).or_insert_with(|| {
-                    let is_waiting = matches!(activity, Activity::AtBarrier(_) | Activity::AtClusterBarrier);
-                    frame
-                        .places()
-                        .into_iter()
-                        .map(|place| Place { offset: place.offset.filter(|_| is_waiting), ..place })
-                        .collect()
-                });
-                let members = groups.entry((warp.grid, places.clone(), activity)).or_default();
+            for (first, lanes) in split(warp)? {
+                let members = groups.entry((warp.grid, key(&self.lane_of(warp, first)?)?)).or_default();
                 match members.last_mut() {
                     Some((last, known)) if last.id == warp.id => known.0 |= lanes.0,
                     _ => members.push((warp.clone(), lanes)),
                 }
             }
         }
-        let mut groups: Vec<_> = groups
+        Ok(groups)
+    }
+
+    /// Groups the lanes that `select` picks from each warp. In code without lines, a place is a function.
+    pub fn groups(&self, mut select: impl FnMut(&Warp) -> Result<LaneMask>) -> Result<Vec<Group>> {
+        let mut places_at = HashMap::new();
+        let key = |lane: &Lane| {
+            let (activity, frame) = (lane.activity(), lane.frame(0)?);
+            let places: &Vec<Place> = places_at.entry((lane.warp.id.device, frame.pc)).or_insert_with(|| {
+                let is_waiting = matches!(activity, Activity::AtBarrier(_) | Activity::AtClusterBarrier);
+                let places = frame.places().into_iter();
+                places.map(|place| Place { offset: place.offset.filter(|_| is_waiting), ..place }).collect()
+            });
+            Ok((places.clone(), activity))
+        };
+        let mut groups: Vec<_> = self
+            .gather(|warp| Ok(strands(warp, select(warp)?).collect()), key)?
             .into_iter()
-            .map(|((grid, places, activity), members)| Group { grid, places, activity, members })
+            .map(|((grid, (places, activity)), members)| Group { grid, places, activity, members })
             .collect();
         // The odd ones out are what people look for.
         groups.sort_by_key(|group| (group.grid, group.activity != Activity::Faulted, group.lane_count()));

@@ -48,6 +48,11 @@ impl<'s> Lane<'s> {
         Self { companions: lanes, ..self }
     }
 
+    /// Another lane of the same warp.
+    pub fn sibling(&self, index: u32) -> Self {
+        Self { index, ..self.clone() }
+    }
+
     pub fn session(&self) -> &'s Session {
         self.session
     }

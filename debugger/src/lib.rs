@@ -1,6 +1,7 @@
 //! Breakpoints, stepping, frames and values, shared by every front end.
 
 mod access;
+mod blame;
 mod breakpoints;
 pub mod check;
 mod code;
@@ -20,11 +21,14 @@ mod memory;
 mod place;
 mod playback;
 pub mod record;
+pub mod report;
 mod run;
 mod session;
 mod settings;
 mod solo;
+mod sources;
 mod spot;
+mod standstill;
 
 pub use breakpoints::Mode;
 pub use code::{CodeAddress, CubinId};
@@ -39,7 +43,9 @@ pub use playback::Bookmark;
 pub use run::{Condition, Progress, Resume, Step, Stop};
 pub use session::{Session, Target};
 pub use settings::Settings;
+pub use sources::is_users_file;
 pub use spot::Spot;
+pub use standstill::{Loop, Standstill};
 pub use warpscope_backend as backend;
 pub use warpscope_backend::{Error, Result};
 pub use warpscope_cubin as cubin;

@@ -312,7 +312,7 @@ impl Session {
         if !live.is_gpu_suspended() && !plan.focus_leads {
             return self.breakpoints.plant(live, &[], None).map(|()| None);
         }
-        if let Some(stop) = self.fault_of_resident_warp()?.and_then(|fault| self.report_once(fault)) {
+        if let Some(stop) = self.fault_of_resident_warp()?.and_then(|found| self.report_once(found.report)) {
             return Ok(Some(Progress::Stopped(stop)));
         }
         if let Some(focus) = plan.focus

@@ -19,8 +19,10 @@ use crate::frame::Unwound;
 use crate::groups::strands;
 use crate::lane::{GpuThread, Lane};
 use crate::record::Recorder;
+use crate::report::Motion;
 use crate::run::Control;
 use crate::settings::Settings;
+use crate::sources::Sources;
 use crate::{Error, Result};
 
 /// What to debug.
@@ -58,6 +60,9 @@ pub struct Session {
     pub(crate) stepped: HashSet<WarpId>,
     /// One that `cuda record` has started.
     pub(crate) recorder: Option<Box<Recorder>>,
+    pub(crate) sources: RefCell<Sources>,
+    /// What [`Self::watch_motion`] has found.
+    pub(crate) motion: Option<Motion>,
     last_found: Cell<Option<WarpId>>,
 }
 
@@ -75,7 +80,16 @@ impl Session {
                 Machine::Saved(SavedState::Recording(Box::new(recording)))
             }
         };
-        Ok(Self {
+        Ok(Self::of(machine))
+    }
+
+    /// For a program that a guard has taken over.
+    pub fn of_live(live: Live) -> Self {
+        Self::of(Machine::Live(Rc::new(live)))
+    }
+
+    fn of(machine: Machine) -> Self {
+        Self {
             machine,
             code: RefCell::default(),
             readings: RefCell::default(),
@@ -85,8 +99,10 @@ impl Session {
             listings: RefCell::default(),
             stepped: HashSet::new(),
             recorder: None,
+            sources: RefCell::default(),
+            motion: None,
             last_found: Cell::new(None),
-        })
+        }
     }
 
     pub fn gpu(&self) -> &dyn Gpu {

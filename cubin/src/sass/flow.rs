@@ -82,6 +82,21 @@ impl Instruction {
         }
     }
 
+    /// Of a branch or an exit: the `P2` of `@!P1 EXIT P2`.
+    pub(crate) fn has_second_condition(&self) -> bool {
+        !self.predicate_at(87).is_always()
+    }
+
+    /// `NANOSLEEP`
+    pub fn is_sleep(&self) -> bool {
+        self.opcode() & 0x1ff == 0x15d
+    }
+
+    /// `SYNCS.PHASECHK`, which asks whether the mbarrier of its access has completed a phase.
+    pub fn is_mbarrier_test(&self) -> bool {
+        self.opcode() == 0x5a7
+    }
+
     pub(super) fn predicate_at(&self, first_bit: u32) -> Guard {
         Guard { predicate: self.field(first_bit..first_bit + 3) as u8, negated: self.bit(first_bit + 3) }
     }
@@ -89,7 +104,7 @@ impl Instruction {
     fn branch_has_condition(&self) -> bool {
         // .U, .DIV or .CONV
         let depends_on_other_lanes = self.field(32..34) != 0;
-        depends_on_other_lanes || !self.predicate_at(87).is_always()
+        depends_on_other_lanes || self.has_second_condition()
     }
 
     fn branch(&self, conditional: bool) -> Flow {

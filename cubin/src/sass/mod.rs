@@ -5,6 +5,7 @@
 
 mod access;
 mod address;
+mod data;
 mod flow;
 mod memory;
 mod operands;
@@ -13,6 +14,7 @@ use std::ops::Range;
 
 pub use access::{Access, AccessKind, Accesses, Space};
 pub use address::{AddressOperand, Operand};
+pub use data::Origin;
 pub use flow::{Flow, Guard};
 
 pub const INSTRUCTION_SIZE: u64 = 16;

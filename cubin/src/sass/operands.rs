@@ -45,6 +45,10 @@ impl Instruction {
         Term::single(register, zero)
     }
 
+    pub(super) fn uniform_at(&self, first_bit: u32) -> Operand {
+        self.uniform_and_zero(first_bit).0
+    }
+
     fn uniform_and_zero(&self, first_bit: u32) -> (Operand, Operand) {
         let (width, zero) = if self.has_wide_uniform_fields() { (8, 255) } else { (6, 63) };
         (Operand::Uniform(self.field(first_bit..first_bit + width) as u8), Operand::Uniform(zero))

@@ -139,6 +139,11 @@ impl Process {
         Ok(self.run_unseen(None, deadline, done)?.0)
     }
 
+    /// Keeps a thread where it is in every `call` and `run_freely`.
+    pub fn hold(&mut self, tid: Option<Tid>) {
+        self.held = tid;
+    }
+
     /// The hooks that threads went through during `call` and `run_freely`.
     pub fn passed_hooks(&self) -> &[HostAddress] {
         &self.passed_hooks
@@ -150,7 +155,10 @@ impl Process {
 
     /// A thread that is blocked in a system call is the least likely to hold a lock that the function needs.
     fn choose_caller(&self, unfit: &[Tid]) -> Option<Tid> {
-        let stopped = self.tasks.values().filter(|task| task.is_stopped() && !unfit.contains(&task.tid));
+        let stopped = self
+            .tasks
+            .values()
+            .filter(|task| task.is_stopped() && !unfit.contains(&task.tid) && self.held != Some(task.tid));
         let ranked = stopped.filter_map(|task| {
             let registers = sys::general(task.tid).ok()?;
             let was_woken = registers[Registers::ORIG_RAX] as i64 >= 0
@@ -190,6 +198,7 @@ impl Process {
     ) -> Result<(bool, FreeRun)> {
         let mut free_run = FreeRun { call, ..FreeRun::default() };
         for task in self.tasks.values_mut() {
+            task.parked = self.held == Some(task.tid);
             // A thread that stayed stopped could hold a lock that the others need.
             if let Some(Cause::Signal(_)) = task.pending.take_if(|cause| !matches!(cause, Cause::Exec(_)))
                 && let Some(info) = task.caught.take()

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+use object::{
+    LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, RelocationTarget, SymbolKind,
+};
 
 use super::{HostAddress, HostError, Mapping, Result, Tid, map_file};
 
@@ -111,6 +113,15 @@ impl LoadedFile {
         Self::open_at(pid, mapping, mapping.start)
     }
 
+    /// The library of the process whose file name starts with one of `prefixes`.
+    pub(crate) fn named(pid: Tid, prefixes: &[&str]) -> Result<Option<Self>> {
+        let is_wanted = |mapping: &Mapping| {
+            let name = mapping.path.file_name().unwrap_or_default().to_string_lossy();
+            prefixes.iter().any(|prefix| name.starts_with(prefix))
+        };
+        mapped_files(pid)?.into_iter().find(is_wanted).map(|mapping| Self::open(pid, &mapping)).transpose()
+    }
+
     /// `address` is one in `mapping`, which may be of any part of the file.
     pub(super) fn open_at(pid: Tid, mapping: &Mapping, address: u64) -> Result<Self> {
         let bytes = map_file(&path_in(pid, &mapping.path))
@@ -149,6 +160,26 @@ impl LoadedFile {
         let mut defined = elf.dynamic_symbols().chain(elf.symbols()).filter(ObjectSymbol::is_definition);
         let symbol = defined.find(|symbol| symbol.name_bytes() == Ok(name.as_bytes()))?;
         Some(HostAddress(symbol.address().wrapping_add(self.bias)))
+    }
+
+    /// The jump through which this file alone calls a function of another.
+    pub(crate) fn import(&self, name: &str) -> Option<HostAddress> {
+        const JUMP: [u8; 2] = [0xff, 0x25];
+        let elf = self.elf()?;
+        let index = elf.dynamic_symbols().find(|symbol| symbol.name_bytes() == Ok(name.as_bytes()))?.index();
+        let mut relocations = elf.dynamic_relocations()?;
+        let (slot, _) = relocations.find(|(_, found)| found.target() == RelocationTarget::Symbol(index))?;
+        [".plt", ".plt.sec", ".plt.got"].into_iter().find_map(|name| {
+            let section = elf.section_by_name(name)?;
+            let mut code = (section.address()..).zip(section.data().ok()?.windows(6));
+            let (address, _) = code.find(|(address, bytes)| {
+                let distance =
+                    bytes.strip_prefix(&JUMP).and_then(<[u8]>::first_chunk).copied().map(i32::from_le_bytes);
+                distance.is_some_and(|distance| (address + 6).wrapping_add_signed(distance.into()) == slot)
+            })?;
+            // An entry starts with the jump or with prefixes of it, and is aligned.
+            Some(HostAddress((address & !7).wrapping_add(self.bias)))
+        })
     }
 
     /// The mangled name of the function that contains the address.

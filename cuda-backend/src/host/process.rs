@@ -35,6 +35,7 @@ pub struct Process {
     pub(super) passed_signals: Vec<Signal>,
     pub(super) free_run: Option<FreeRun>,
     pub(super) passed_hooks: Vec<HostAddress>,
+    pub(super) held: Option<Tid>,
     pub(super) terminal: Option<Terminal>,
     /// The kernel takes ptrace requests only from the thread that attached.
     not_send: PhantomData<*const ()>,
@@ -65,6 +66,7 @@ impl Process {
             passed_signals: Vec::new(),
             free_run: None,
             passed_hooks: Vec::new(),
+            held: None,
             terminal: None,
             not_send: PhantomData,
         }

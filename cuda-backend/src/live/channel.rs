@@ -5,6 +5,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -36,6 +37,9 @@ fn lost(error: impl ToString) -> Error {
 
 impl Channel {
     pub fn open(owns_program: bool) -> Result<Self> {
+        // Another thread's worker must not inherit this one's socket.
+        static SPAWNING: Mutex<()> = Mutex::new(());
+        let _alone = SPAWNING.lock();
         let (socket, workers_end) = UnixStream::pair().map_err(lost)?;
         // The standard streams are the program's, so the socket goes by its number.
         fcntl(&workers_end, FcntlArg::F_SETFD(FdFlag::empty())).map_err(lost)?;
@@ -69,10 +73,16 @@ impl Channel {
         }
     }
 
+    pub fn is_readable(&self, within: Duration) -> bool {
+        let milliseconds =
+            PollTimeout::try_from(within.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
+        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], milliseconds) == Ok(1)
+    }
+
     /// Does not wait.
     pub fn next_notice(&mut self) -> Result<Option<Notice>> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        if poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(1) {
+        if !self.is_readable(Duration::ZERO) {
             return Ok(None);
         }
         match self.receive()? {

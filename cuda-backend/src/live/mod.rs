@@ -3,17 +3,20 @@
 mod channel;
 mod device_info;
 mod gpu;
+mod guard;
 mod host;
 pub(crate) mod protocol;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::OwnedFd;
+use std::time::Instant;
 
 use serde::de::DeserializeOwned;
 
 use self::channel::Channel;
 use self::gpu::GpuState;
+pub use self::guard::{Alarm, Guard};
 use self::protocol::{DriverEvent, Notice, Request};
 pub use self::protocol::{Start, Watching};
 use crate::driver::DriverCode;
@@ -79,10 +82,14 @@ impl Live {
     /// Returns with the host stopped. With `host_only`, the driver is left alone.
     pub fn start(start: Start, host_only: bool) -> Result<Self> {
         let is_attached = matches!(start, Start::Attach(_));
+        Self::request(Request::Start { start, host_only }, is_attached)
+    }
+
+    fn request(start: Request, is_attached: bool) -> Result<Self> {
         let channel = RefCell::new(Channel::open(!is_attached)?);
         let mut live =
             Self { pid: Tid(0), is_attached, channel, inbox: RefCell::default(), gpu: GpuState::default() };
-        live.pid = live.ask(Request::Start { start, host_only })?;
+        live.pid = live.ask(start)?;
         Ok(live)
     }
 
@@ -108,6 +115,17 @@ impl Live {
             inbox.add(notice);
         }
         Ok(inbox.events.pop_front())
+    }
+
+    /// `None` once the deadline has passed.
+    pub fn wait_for_event(&self, deadline: Instant) -> Result<Option<Event>> {
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            if let Some(event) = self.next_event()? {
+                return Ok(Some(event));
+            }
+            self.channel.borrow().is_readable(left);
+        }
+        Ok(None)
     }
 
     /// Puts an event back, to be the next one.

@@ -36,6 +36,10 @@ pub(crate) enum Request {
         start: Start,
         host_only: bool,
     },
+    /// Traces a process without the debugger API, and reports its hooks. It is ours to end.
+    Guard(Tid),
+    /// Attaches to the driver of a guarded process, while this thread of it stays where it is.
+    TakeOver(Option<Tid>),
     Host(HostRequest),
     Gpu(GpuRequest),
     /// Lets the thread go on that waits for a [`Notice::Driver`] to be dealt with.
@@ -57,6 +61,7 @@ pub(crate) enum HostRequest {
     Siginfo(Tid),
     ThreadLocal { tid: Tid, link_map: HostAddress, offset: u64 },
     SetBreakpoint(HostAddress, bool),
+    SetHook(HostAddress, bool),
     SetWatchpoints(Vec<Watchpoint>),
     PassSignals(Vec<Signal>),
     Resume(Resume),

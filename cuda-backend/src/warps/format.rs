@@ -24,10 +24,22 @@ pub const LINE_SIZE: u64 = 64;
 pub enum Chunk {
     Device(Device),
     Grid(Grid),
-    Module { module: Module, relocated_image: Bytes, loaded_sections: Vec<(usize, Pc)> },
-    Source { path: String, text: Bytes },
+    Module {
+        module: Module,
+        relocated_image: Bytes,
+        loaded_sections: Vec<(usize, Pc)>,
+    },
+    Source {
+        path: String,
+        text: Bytes,
+    },
     Moments(Vec<Moment>),
-    End { reason: String, sm_faults: Vec<SmFault> },
+    End {
+        reason: String,
+        sm_faults: Vec<SmFault>,
+    },
+    /// Of a snapshot: JSON on what only the live process could tell.
+    Observations(String),
 }
 
 /// The state after one operation of the driver, as its difference from the state before.

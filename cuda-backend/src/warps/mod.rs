@@ -50,6 +50,7 @@ pub struct Recording {
     moments: RefCell<Vec<Moment>>,
     /// `None` if the file is cut short or damaged.
     end: Option<(String, Vec<SmFault>)>,
+    observations: Option<String>,
     position: Cell<usize>,
     state: RefCell<State>,
 }
@@ -77,6 +78,7 @@ impl Recording {
                         last_upheaval = if others_ran { moments.len() - 1 } else { last_upheaval };
                     }
                 }
+                Chunk::Observations(json) => recording.observations = Some(json),
                 Chunk::End { reason, sm_faults } => recording.end = Some((reason, sm_faults)),
             }
         }
@@ -100,6 +102,11 @@ impl Recording {
     /// Why it ends where it does. `None` if the rest of the file is missing or damaged.
     pub fn ending(&self) -> Option<&str> {
         self.end.as_ref().map(|(reason, _)| reason.as_str())
+    }
+
+    /// `None` unless it is a snapshot.
+    pub fn observations(&self) -> Option<&str> {
+        self.observations.as_deref()
     }
 
     /// Paths as the compiler saw them, and texts.

@@ -46,6 +46,11 @@ impl Writer {
         format::write_chunk(&self.file, chunk).map_err(|error| failure(&self.path, error))
     }
 
+    /// How many bytes it has so far.
+    pub fn size(&self) -> u64 {
+        self.file.as_file().metadata().map_or(0, |about| about.len())
+    }
+
     pub fn finish(self) -> Result<()> {
         let renamed = self.file.as_file().sync_all().and_then(|()| Ok(self.file.persist(&self.path)?));
         renamed.map(drop).map_err(|error| failure(&self.path, error))

@@ -4,11 +4,10 @@ use std::ffi::CStr;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use super::is_library;
 use super::link::Link;
 use crate::driver::{Api, DriverCode, abi};
 use crate::error::{Error, Result};
-use crate::host::{HostAddress, LoadedFile, Process, Tid, mapped_files, path_in};
+use crate::host::{HostAddress, LoadedFile, Process, Tid, path_in};
 use crate::live::protocol::{DriverEvent, Watching};
 
 const CAPABILITIES: u32 = abi::DEBUGGER_CAPABILITY_LAZY_FUNCTION_LOADING
@@ -26,8 +25,7 @@ pub(super) struct Libcuda(LoadedFile);
 
 impl Libcuda {
     pub fn find(pid: Tid) -> Result<Option<Self>> {
-        let mapping = mapped_files(pid)?.into_iter().find(|mapping| is_library(mapping, &["libcuda.so"]));
-        Ok(mapping.map(|mapping| LoadedFile::open(pid, &mapping)).transpose()?.map(Self))
+        Ok(LoadedFile::named(pid, &["libcuda.so"])?.map(Self))
     }
 
     fn address(&self, name: &str) -> Result<HostAddress> {

@@ -23,7 +23,7 @@ use self::handshake::Libcuda;
 use self::link::Link;
 use crate::driver::event_signal;
 use crate::error::{Error, Result};
-use crate::host::{self, Cause, HostAddress, Linker, LoadedFile, Process, Tid, mapped_files};
+use crate::host::{self, Cause, HostAddress, Linker, LoadedFile, Process, Tid};
 use crate::live::protocol::{self, GpuRequest, HostRequest, Message, Notice, Request, Start, Watching};
 
 /// The hidden subcommand that makes the binary a worker. The number of its socket follows.
@@ -42,7 +42,7 @@ pub fn run(socket: RawFd) -> io::Result<()> {
     let mut program = None;
     let result = serve(&socket, &signals, &mut program);
     if let Some(program) = program {
-        let _ = if program.is_attached { program.detach() } else { program.kill() };
+        let _ = if program.hold == Hold::Attached { program.detach() } else { program.kill() };
     }
     result.or_else(|error| if error.kind() == io::ErrorKind::Other { Err(error) } else { Ok(()) })
 }
@@ -57,7 +57,9 @@ fn serve(socket: &UnixStream, signals: &SignalFd, program: &mut Option<Program>)
         }
         let [has_request, has_signal, has_events] = sources.map(|source| source.any() == Some(true));
         while has_signal && let Some(signal) = signals.read_signal()? {
-            if signal.ssi_signo != Signal::SIGCHLD as u32 {
+            // A signal to the whole process group must leave our parent the time to report.
+            let is_guarding = program.as_ref().is_some_and(|program| program.hold == Hold::Guarding);
+            if signal.ssi_signo != Signal::SIGCHLD as u32 && !is_guarding {
                 return Ok(());
             }
         }
@@ -99,6 +101,10 @@ fn answer(program: &mut Option<Program>, request: Request) -> Result<Vec<u8>> {
         Request::Start { start, host_only } => {
             done(program.insert(Program::start(&start, host_only)?).process.pid())
         }
+        Request::Guard(pid) => {
+            done(program.insert(Program::new(Process::attach(pid)?, Hold::Guarding, true)).process.pid())
+        }
+        Request::TakeOver(held) => reply(program.as_mut().ok_or_else(ended)?.take_over(held)),
         Request::Watch(watching) => {
             let program = program.as_mut().ok_or_else(ended)?;
             let is_new = std::mem::replace(&mut program.watching, watching) != watching;
@@ -141,6 +147,7 @@ fn answer_host(process: &mut Process, request: HostRequest) -> Vec<u8> {
             reply(process.thread_local(tid, link_map, offset))
         }
         HostRequest::SetBreakpoint(address, wanted) => reply(process.set_breakpoint(address, wanted)),
+        HostRequest::SetHook(address, wanted) => reply(process.set_hook(address, wanted)),
         HostRequest::SetWatchpoints(watchpoints) => reply(process.set_watchpoints(&watchpoints)),
         HostRequest::PassSignals(signals) => {
             process.pass_signals(&signals);
@@ -152,9 +159,16 @@ fn answer_host(process: &mut Process, request: HostRequest) -> Vec<u8> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Hold {
+    Launched,
+    Attached,
+    Guarding,
+}
+
 struct Program {
     process: Process,
-    is_attached: bool,
+    hold: Hold,
     host_only: bool,
     watching: Watching,
     /// Watched until it has loaded libcuda.
@@ -163,19 +177,32 @@ struct Program {
 }
 
 impl Program {
+    fn new(process: Process, hold: Hold, host_only: bool) -> Self {
+        Self { process, hold, host_only, watching: Watching::default(), linker: None, link: None }
+    }
+
     fn start(start: &Start, host_only: bool) -> Result<Self> {
-        let (process, is_attached) = match start {
-            Start::Launch(launch) => (Process::launch(launch)?, false),
-            Start::Attach(pid) => (Process::attach(*pid)?, true),
+        let mut program = match start {
+            Start::Launch(launch) => Self::new(Process::launch(launch)?, Hold::Launched, host_only),
+            Start::Attach(pid) => Self::new(Process::attach(*pid)?, Hold::Attached, host_only),
         };
-        let mut program =
-            Self { process, is_attached, host_only, watching: Watching::default(), linker: None, link: None };
         program.watch_linker()?;
-        if is_attached && let Some(libcuda) = program.find_libcuda()? {
-            program.link = Some(handshake::attach(&mut program.process, libcuda)?);
-            program.watch_exit()?;
+        if program.hold == Hold::Attached
+            && let Some(libcuda) = program.find_libcuda()?
+        {
+            program.attach_to_driver(libcuda)?;
         }
         Ok(program)
+    }
+
+    fn attach_to_driver(&mut self, libcuda: Libcuda) -> Result<()> {
+        self.link = Some(handshake::attach(&mut self.process, libcuda)?);
+        self.watch_exit()
+    }
+
+    fn take_over(&mut self, held: Option<Tid>) -> Result<()> {
+        self.process.hold(held);
+        Libcuda::find(self.process.pid())?.map_or(Ok(()), |libcuda| self.attach_to_driver(libcuda))
     }
 
     fn watch_linker(&mut self) -> Result<()> {
@@ -196,15 +223,9 @@ impl Program {
 
     /// The driver swallows a fault whose warp has exited. The last chance to look is before the exit handlers.
     fn watch_exit(&mut self) -> Result<()> {
-        let pid = self.process.pid();
-        for mapping in mapped_files(pid)?.iter().filter(|mapping| is_library(mapping, &["libc.so", "libc-"]))
-        {
-            let libc = LoadedFile::open(pid, mapping)?;
-            for address in ["exit", "_exit"].iter().filter_map(|name| libc.symbol(name)) {
-                self.process.set_hook(address, true)?;
-            }
-        }
-        Ok(())
+        Ok(exits_of(self.process.pid())?
+            .into_iter()
+            .try_for_each(|exit| self.process.set_hook(exit, true))?)
     }
 
     fn apply_watching(&mut self) -> Result<()> {
@@ -217,6 +238,9 @@ impl Program {
         let mut notices: Vec<_> = self.link.iter_mut().flat_map(Link::notices).collect();
         while let Some(event) = self.process.poll()? {
             let notice = match event {
+                host::Event::Hook { .. } if self.hold == Hold::Guarding && self.link.is_none() => {
+                    Some(Notice::Host(event))
+                }
                 host::Event::Hook { tid, address } => self.on_hook(tid, address)?,
                 host::Event::Stopped { cause: Cause::Exec(_), .. } => {
                     notices.extend(self.link.take().map(Link::abandon));
@@ -273,7 +297,8 @@ impl Program {
     }
 }
 
-fn is_library(mapping: &host::Mapping, prefixes: &[&str]) -> bool {
-    let name = mapping.path.file_name().unwrap_or_default().to_string_lossy();
-    prefixes.iter().any(|prefix| name.starts_with(prefix))
+/// Where a process starts to end.
+pub(crate) fn exits_of(pid: Tid) -> Result<Vec<HostAddress>> {
+    let libc = LoadedFile::named(pid, &["libc.so", "libc-"])?;
+    Ok(libc.iter().flat_map(|libc| ["exit", "_exit"].map(|name| libc.symbol(name))).flatten().collect())
 }

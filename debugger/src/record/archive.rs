@@ -1,17 +1,16 @@
 //! Puts the moments into the file, each after the code and the sources that it needs.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use warpscope_backend::warps::{Chunk, Moment, Writer};
-use warpscope_backend::{GridId, Image, ModuleId, Pc, Warp};
+use warpscope_backend::{DeviceId, GridId, Image, LaneMask, ModuleId, Pc, Warp};
 
 use crate::Result;
 use crate::session::Session;
 
 /// A file that is cut short loses at most this many.
 const MOMENTS_IN_A_CHUNK: usize = 64;
-const MAX_SOURCE_SIZE: u64 = 8 << 20;
 
 pub(super) struct Archive {
     writer: Writer,
@@ -34,44 +33,66 @@ impl Archive {
         }
     }
 
-    /// Adds whatever the warp's lanes are in, or will return to.
-    pub fn add_context(&mut self, session: &Session, warp: &Warp) -> Result<()> {
+    pub fn add(&mut self, chunk: &Chunk) -> Result<()> {
+        self.writer.add(chunk)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.writer.size()
+    }
+
+    /// Adds whatever these lanes of the warp are in, or will return to.
+    pub fn add_context(&mut self, session: &Session, warp: &Warp, lanes: LaneMask) -> Result<()> {
         let gpu = session.gpu();
         if self.grids.is_empty() {
-            gpu.devices()?.into_iter().try_for_each(|device| self.writer.add(&Chunk::Device(device)))?;
+            gpu.devices()?.into_iter().try_for_each(|device| self.add(&Chunk::Device(device)))?;
         }
         let grid = gpu.grid(warp.grid)?;
         if self.grids.insert(grid.id) {
-            self.writer.add(&Chunk::Grid(grid))?;
+            self.add(&Chunk::Grid(grid))?;
         }
         let mut pcs: Vec<Pc> =
             warp.fault.and_then(|fault| fault.pc).into_iter().chain([grid.entry]).collect();
-        for index in warp.valid.iter() {
+        for index in lanes.iter() {
+            let lane = session.lane_of(warp, index)?;
+            // The lines of a barrier and of a call are those of the instruction before.
+            let calls = lane.return_addresses()?;
             pcs.extend(
-                session.lane_of(warp, index)?.return_addresses()?.iter().chain([&warp.pcs[index as usize]]),
+                calls.iter().map(|pc| Pc(pc.0.wrapping_sub(1))).chain([lane.pc(), lane.hardware_pc()]),
             );
         }
-        pcs.retain(|&pc| self.pcs.insert(pc));
-        for (id, address) in pcs.into_iter().filter_map(|pc| session.resolve(warp, pc)) {
-            if self.modules.insert(id)
-                && let Some(module) = gpu.modules().into_iter().find(|module| module.id == id)
+        pcs.into_iter().try_for_each(|pc| self.add_code(session, warp.id.device, pc, Some(grid.module)))
+    }
+
+    /// Adds the code of faults whose warps have exited.
+    pub fn add_faults(&mut self, session: &Session) -> Result<()> {
+        let faults = session.gpu().sm_faults()?.into_iter();
+        faults
+            .filter_map(|found| Some((found.device, found.fault.pc?)))
+            .try_for_each(|(device, pc)| self.add_code(session, device, pc, None))
+    }
+
+    fn add_code(
+        &mut self,
+        session: &Session,
+        device: DeviceId,
+        pc: Pc,
+        likely: Option<ModuleId>,
+    ) -> Result<()> {
+        let gpu = session.gpu();
+        let found = self.pcs.insert(pc).then(|| session.code.borrow_mut().resolve(gpu, device, pc, likely));
+        let Some((id, address)) = found.flatten() else { return Ok(()) };
+        if self.modules.insert(id)
+            && let Some(module) = gpu.modules().into_iter().find(|module| module.id == id)
+        {
+            let relocated_image = gpu.image(id, Image::Relocated)?;
+            self.add(&Chunk::Module { module, relocated_image, loaded_sections: gpu.loaded_sections(id) })?;
+        }
+        for (path, _) in session.places(address).into_iter().filter_map(|place| place.line) {
+            if self.sources.insert(path.clone())
+                && let Some(text) = session.source_bytes(&path)
             {
-                let relocated_image = gpu.image(id, Image::Relocated)?;
-                self.writer.add(&Chunk::Module {
-                    module,
-                    relocated_image,
-                    loaded_sections: gpu.loaded_sections(id),
-                })?;
-            }
-            for (path, _) in session.places(address).into_iter().filter_map(|place| place.line) {
-                if self.sources.insert(path.clone())
-                    && let Some(text) = read_source(&path)
-                {
-                    self.writer.add(&Chunk::Source {
-                        path: path.to_string_lossy().into_owned(),
-                        text: text.into(),
-                    })?;
-                }
+                self.add(&Chunk::Source { path: path.to_string_lossy().into_owned(), text: text.into() })?;
             }
         }
         Ok(())
@@ -91,9 +112,4 @@ impl Archive {
         self.writer.add(&Chunk::End { reason, sm_faults: session.gpu().sm_faults().unwrap_or_default() })?;
         self.writer.finish()
     }
-}
-
-fn read_source(path: &Path) -> Option<Vec<u8>> {
-    path.metadata().ok().filter(|about| about.is_file() && about.len() <= MAX_SOURCE_SIZE)?;
-    std::fs::read(path).ok()
 }

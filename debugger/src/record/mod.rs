@@ -5,6 +5,7 @@
 
 mod archive;
 mod sampler;
+mod snapshot;
 mod start;
 
 use std::collections::{BTreeSet, HashSet};
@@ -17,6 +18,7 @@ use warpscope_cubin::sass::{AccessKind, Accesses, INSTRUCTION_SIZE, Space};
 
 use self::archive::Archive;
 use self::sampler::Sampler;
+pub use self::snapshot::DEFAULT_BUDGET;
 pub use self::start::{Approach, Nearing};
 use crate::Error;
 use crate::code::CodeAddress;
@@ -238,7 +240,7 @@ impl Recorder {
         for &id in changed {
             let warp = self.resident(&table, id);
             self.sampler.sample_warp(session, id, warp)?;
-            warp.map(|warp| self.archive.add_context(session, warp)).transpose()?;
+            warp.map(|warp| self.archive.add_context(session, warp, warp.valid)).transpose()?;
         }
         for &id in &self.warps {
             if self.resident(&table, id).is_some() {

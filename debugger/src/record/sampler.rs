@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use warpscope_backend::warps::{Change, LINE_SIZE, Moment, State, Store};
-use warpscope_backend::{Memory, Register, RegisterFile, WARP_SIZE, Warp, WarpId};
+use warpscope_backend::{LaneId, LaneMask, Memory, Register, RegisterFile, WARP_SIZE, Warp, WarpId};
 use warpscope_cubin::sass::{AccessKind, Accesses};
 use warpscope_cubin::{DieId, Storage};
 
@@ -29,6 +29,7 @@ pub(super) struct Sampler {
     /// The lines of global memory that are followed.
     followed: BTreeSet<u64>,
     shared_sizes: HashMap<WarpId, u64>,
+    size: u64,
 }
 
 fn lines_of(range: Range<u64>) -> impl Iterator<Item = u64> {
@@ -70,8 +71,19 @@ impl Sampler {
         self.state.warp(warp)
     }
 
+    fn update(&mut self, change: Change) -> Option<Change> {
+        let change = self.state.update(change)?;
+        self.size += match change {
+            Change::Line(..) => LINE_SIZE,
+            Change::Register(..) => 4 * u64::from(WARP_SIZE),
+            Change::Warp(..) | Change::ReturnAddresses(..) => 0,
+        };
+        Some(change)
+    }
+
     fn note(&mut self, change: Change) {
-        self.moment.changes.extend(self.state.update(change));
+        let change = self.update(change);
+        self.moment.changes.extend(change);
     }
 
     fn note_memory(&mut self, session: &Session, memory: Memory, range: Range<u64>) {
@@ -85,11 +97,8 @@ impl Sampler {
         let new: Vec<u64> = lines.into_iter().filter(|&line| self.followed.insert(line)).collect();
         for (address, bytes) in runs(new).into_iter().flat_map(|run| read_lines(session, Memory::Global, run))
         {
-            self.moment.discovered.extend(self.state.update(Change::Line(
-                Memory::Global,
-                address,
-                Some(bytes),
-            )));
+            let change = self.update(Change::Line(Memory::Global, address, Some(bytes)));
+            self.moment.discovered.extend(change);
         }
     }
 
@@ -142,12 +151,42 @@ impl Sampler {
         Ok(())
     }
 
-    /// `warp` is `None` once it has exited.
-    pub fn sample_warp(&mut self, session: &Session, id: WarpId, warp: Option<&Warp>) -> Result<()> {
+    fn note_warp(&mut self, session: &Session, id: WarpId, warp: Option<&Warp>) {
         // Playback shows a warp behind a barrier as waiting there, unless it is marked like this.
         let marked = warp
             .map(|warp| Warp { is_broken: warp.is_broken || session.stepped.contains(&id), ..warp.clone() });
         self.note(Change::Warp(id, marked.map(Box::new)));
+    }
+
+    /// Only where the warp is, and who has called each of its `strands`.
+    pub fn sample_place(
+        &mut self,
+        session: &Session,
+        warp: &Warp,
+        strands: &[(u32, LaneMask)],
+    ) -> Result<()> {
+        self.note_warp(session, warp.id, Some(warp));
+        for &(first, lanes) in strands {
+            let calls = session.lane_of(warp, first)?.return_addresses()?;
+            for index in lanes.iter().filter(|_| !calls.is_empty()) {
+                self.note(Change::ReturnAddresses(LaneId { warp: warp.id, index }, Some(calls.to_vec())));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn sample_global(&mut self, session: &Session, range: Range<u64>) {
+        self.discover(session, lines_of(range).collect());
+    }
+
+    /// The bytes of registers and memory that have been read so far.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// `warp` is `None` once it has exited.
+    pub fn sample_warp(&mut self, session: &Session, id: WarpId, warp: Option<&Warp>) -> Result<()> {
+        self.note_warp(session, id, warp);
         let Some(warp) = warp else { return Ok(()) };
         self.sample_registers(&session.lane_of(warp, warp.leader())?)?;
         for index in warp.valid.iter() {
@@ -168,7 +207,7 @@ impl Sampler {
         let (session, warp) = (lane.session(), &lane.warp);
         for (file, count) in lane.register_files() {
             let is_uniform = matches!(file, RegisterFile::Uniform | RegisterFile::UniformPredicate);
-            let lanes = if is_uniform { warpscope_backend::LaneMask::only(lane.index) } else { warp.valid };
+            let lanes = if is_uniform { LaneMask::only(lane.index) } else { warp.valid };
             let values = match session.gpu().registers(warp.id, lanes, file, 0..count) {
                 // Older GPUs have no uniform registers.
                 Err(_) if is_uniform => continue,

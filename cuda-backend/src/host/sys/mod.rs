@@ -262,3 +262,10 @@ pub fn map_file(path: &Path) -> io::Result<Bytes> {
     // rewriting the file in place meanwhile.
     Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
 }
+
+/// Has the child killed when the thread that spawns it ends, however that comes about.
+pub fn end_with_us(command: &mut std::process::Command) {
+    let arrange = || Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?);
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, arrange) };
+}

@@ -1,0 +1,97 @@
+//! The ways that control can take through a function.
+
+use std::collections::BTreeSet;
+
+use crate::cubin::{CodeOffset, Cubin, Function};
+use crate::sass::{Flow, INSTRUCTION_SIZE};
+
+/// A function's instructions by their index, each with those that can run right after it or before it.
+pub struct FlowGraph {
+    start: CodeOffset,
+    successors: Vec<Vec<usize>>,
+    predecessors: Vec<Vec<usize>>,
+}
+
+impl Cubin {
+    /// What can run after `pc` in its function. A call counts as returning, and a jump through a register
+    /// leads nowhere.
+    pub fn successors(&self, pc: CodeOffset) -> Vec<CodeOffset> {
+        let Some(instruction) = self.instruction(pc) else { return Vec::new() };
+        let (target, goes_on) = match instruction.flow() {
+            Flow::Branch { offset, conditional } => (Some(pc + offset as u64), conditional),
+            Flow::Return | Flow::IndirectBranch => (None, false),
+            Flow::Exit => (None, instruction.has_second_condition()),
+            _ => (None, true),
+        };
+        target.into_iter().chain((goes_on || !instruction.guard().is_always()).then_some(pc.next())).collect()
+    }
+
+    pub fn flow_graph(&self, function: &Function) -> FlowGraph {
+        let range = &function.range;
+        let code = std::iter::successors(Some(range.start), |pc| Some(pc.next()));
+        let code: Vec<_> = code.take_while(|&pc| pc < range.end && self.instruction(pc).is_some()).collect();
+        let index_of = |pc| code.binary_search(&pc).ok();
+        let successors: Vec<Vec<usize>> =
+            code.iter().map(|&pc| self.successors(pc).into_iter().filter_map(index_of).collect()).collect();
+        let mut predecessors = vec![Vec::new(); code.len()];
+        for (from, targets) in successors.iter().enumerate() {
+            targets.iter().for_each(|&target| predecessors[target].push(from));
+        }
+        FlowGraph { start: range.start, successors, predecessors }
+    }
+}
+
+/// What can be reached from `start` in one step or more, without leaving `allowed`.
+fn reach(edges: &[Vec<usize>], start: usize, allowed: &[bool]) -> Vec<bool> {
+    let (mut reached, mut open) = (vec![false; edges.len()], vec![start]);
+    while let Some(node) = open.pop() {
+        open.extend(
+            edges[node].iter().filter(|&&next| allowed[next] && !std::mem::replace(&mut reached[next], true)),
+        );
+    }
+    reached
+}
+
+impl FlowGraph {
+    fn index_of(&self, pc: CodeOffset) -> Option<usize> {
+        usize::try_from((pc - self.start) / INSTRUCTION_SIZE)
+            .ok()
+            .filter(|&index| index < self.successors.len())
+    }
+
+    fn offset_of(&self, index: usize) -> CodeOffset {
+        self.start + index as u64 * INSTRUCTION_SIZE
+    }
+
+    /// The instruction that has run before `pc`, if only one can have.
+    pub fn only_predecessor(&self, pc: CodeOffset) -> Option<CodeOffset> {
+        let &[only] = &self.predecessors[self.index_of(pc)?][..] else { return None };
+        Some(self.offset_of(only))
+    }
+
+    /// The instructions of the innermost loop around `pc`. Compilers move parts of a loop far from it, so the
+    /// addresses between a backward branch and its target would not do.
+    pub fn innermost_loop(&self, pc: CodeOffset) -> Option<BTreeSet<CodeOffset>> {
+        let (node, size) = (self.index_of(pc)?, self.successors.len());
+        let (mut allowed, mut body) = (vec![true; size], None);
+        while allowed[node] {
+            let (ahead, behind) =
+                (reach(&self.successors, node, &allowed), reach(&self.predecessors, node, &allowed));
+            if !ahead[node] {
+                break;
+            }
+            let is_inside = |index: usize| ahead[index] && behind[index];
+            let is_entry =
+                |index: usize| index == 0 || self.predecessors[index].iter().any(|&from| !is_inside(from));
+            // What is left of a loop without its entries are the loops inside it.
+            let inner: Vec<bool> = (0..size).map(|index| is_inside(index) && !is_entry(index)).collect();
+            body = Some(
+                (0..size).filter(|&index| is_inside(index)).map(|index| self.offset_of(index)).collect(),
+            );
+            if std::mem::replace(&mut allowed, inner) == allowed {
+                break;
+            }
+        }
+        body
+    }
+}

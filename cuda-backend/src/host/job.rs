@@ -1,0 +1,73 @@
+//! Finds the processes of a job.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+
+use procfs::process::Process;
+
+use super::Tid;
+
+/// The most particular launcher comes first, since torchrun and mpirun can run inside srun.
+const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+
+pub fn rank_of(pid: Tid) -> Option<u32> {
+    let environment = Process::new(pid.0).ok()?.environ().ok()?;
+    RANK_VARIABLES.iter().find_map(|name| environment.get(OsStr::new(name))?.to_str()?.trim().parse().ok())
+}
+
+/// The states of the threads that the driver has started, such as `S` for sleeping.
+pub(crate) fn driver_threads(pid: Tid) -> Vec<char> {
+    let threads = Process::new(pid.0).and_then(|process| process.tasks()).into_iter().flatten();
+    let stats = threads.filter_map(|thread| thread.ok()?.stat().ok());
+    stats.filter(|stat| stat.pid != pid.0 && stat.comm.starts_with("cuda")).map(|stat| stat.state).collect()
+}
+
+/// Having libcuda is no sign: `import torch` loads it, and a forked child inherits it without the threads.
+fn has_started_cuda(pid: Tid) -> bool {
+    !driver_threads(pid).is_empty()
+}
+
+fn all_processes() -> impl Iterator<Item = Process> {
+    procfs::process::all_processes().into_iter().flatten().flatten()
+}
+
+/// Those of our own user, or for root everybody's.
+pub fn cuda_processes() -> Vec<Tid> {
+    let user = nix::unistd::geteuid();
+    let ours = all_processes()
+        .filter(|process| user.is_root() || process.uid().is_ok_and(|uid| uid == user.as_raw()));
+    ours.map(|process| Tid(process.pid)).filter(|&pid| has_started_cuda(pid) && is_program(pid)).collect()
+}
+
+/// As opposed to a debugger's worker, which has the driver's threads too.
+fn is_program(pid: Tid) -> bool {
+    let arguments = Process::new(pid.0).and_then(|process| process.cmdline()).unwrap_or_default();
+    arguments.get(1).is_none_or(|word| word != crate::worker::COMMAND)
+}
+
+/// Parents before their children, and without those that have ended.
+pub fn descendants(root: Tid) -> Vec<Tid> {
+    let mut children: HashMap<i32, Vec<Tid>> = HashMap::new();
+    for stat in all_processes().filter_map(|process| process.stat().ok()).filter(|stat| stat.state != 'Z') {
+        children.entry(stat.ppid).or_default().push(Tid(stat.pid));
+    }
+    let mut found = children.remove(&root.0).unwrap_or_default();
+    for index in 0.. {
+        let Some(parent) = found.get(index) else { break };
+        found.extend(children.remove(&parent.0).unwrap_or_default());
+    }
+    found.retain(|&pid| is_program(pid));
+    found
+}
+
+/// The processes at or below `root` that use CUDA, and one for each rank that has not got that far. If there
+/// are none, `root` itself.
+pub fn members_of_job(root: Tid) -> Vec<Tid> {
+    let own = Tid(std::process::id().cast_signed());
+    let family = [root].into_iter().chain(descendants(root).into_iter().filter(|&pid| pid != own));
+    let (mut members, others): (Vec<_>, Vec<_>) = family.partition(|&pid| has_started_cuda(pid));
+    let mut ranks: HashSet<_> =
+        members.iter().chain([&root]).map(|&pid| rank_of(pid)).chain([None]).collect();
+    members.extend(others.into_iter().filter(|&pid| ranks.insert(rank_of(pid))));
+    if members.is_empty() { vec![root] } else { members }
+}

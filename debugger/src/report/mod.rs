@@ -1,0 +1,252 @@
+//! Why a job crashed, or where it hangs.
+
+mod barriers;
+mod fault;
+mod job;
+mod model;
+mod motion;
+mod text;
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use warpscope_backend::{Dim3, GridId};
+
+pub use self::job::{Failure, JobReport};
+pub use self::model::*;
+pub use crate::blame::{Certainty, Flaw};
+use crate::expression::NamedValue;
+use crate::host_stacks::{HostFrame, HostStack};
+use crate::lane::{GpuThread, Lane};
+use crate::place::Place;
+use crate::session::Session;
+use crate::sources::is_users_file;
+use crate::standstill::Standstill;
+use crate::{Result, printable};
+
+/// Of an array or a struct, a report shows this many elements and members.
+const PARTS: usize = 8;
+/// How far back a statement's predecessor is looked for, over empty lines and comments.
+const MAX_GAP: u32 = 4;
+
+/// The part of a report that a snapshot's GPU state would not give again.
+#[derive(Serialize, Deserialize)]
+struct Observations {
+    process: Process,
+    motion: Option<Motion>,
+    host: Vec<HostStack>,
+    host_lines: Vec<Location>,
+    /// Judging an address takes all of the GPU's memory.
+    access: Option<BadAccess>,
+}
+
+impl Report {
+    pub(crate) fn observations(&self) -> String {
+        let Self { process, motion, host, host_lines, fault, .. } = self.clone();
+        let observations =
+            Observations { process, motion, host, host_lines, access: fault.and_then(|fault| fault.access) };
+        serde_json::to_string(&observations).expect("a report holds only plain data")
+    }
+
+    fn recall(&mut self, observations: Observations) {
+        let Observations { process, motion, host, host_lines, access } = observations;
+        (self.process, self.motion, self.host, self.host_lines) = (process, motion, host, host_lines);
+        if let Some(fault) = &mut self.fault {
+            fault.access = access;
+        }
+    }
+
+    fn sign(&mut self) {
+        let whereabouts = |stack: &[Location]| match stack {
+            [] => "unknown code".into(),
+            [only] => only.to_string(),
+            [first, .., last] => format!("{first} from {}", last.position()),
+        };
+        self.signature = match (&self.fault, self.groups.first()) {
+            (Some(Fault { kind, stack, .. }), _) => {
+                format!("{kind} in {}", whereabouts(&stack[..stack.len().min(1)]))
+            }
+            _ if self.motion.is_some_and(|motion| motion.verdict == Verdict::Progressing) => {
+                "making progress".into()
+            }
+            (None, Some(group)) => format!("{} in {}", group.state, whereabouts(&group.stack)),
+            (None, None) => match self.host_lines.last() {
+                Some(line) => format!("no kernel, and the host in {line}"),
+                None => "no kernel".into(),
+            },
+        };
+    }
+}
+
+fn triple(Dim3 { x, y, z }: Dim3) -> [u32; 3] {
+    [x, y, z]
+}
+
+impl From<GpuThread> for Coordinates {
+    fn from(thread: GpuThread) -> Self {
+        Self { block: triple(thread.block), thread: triple(thread.thread) }
+    }
+}
+
+impl From<NamedValue> for Variable {
+    fn from(named: NamedValue) -> Self {
+        Self { name: named.name, value: named.value.ok().map(|value| format!("{value:.PARTS$}")) }
+    }
+}
+
+impl Session {
+    /// Of the moment at which the GPU stands. A live host must be stopped.
+    pub fn report(&self) -> Result<Report> {
+        let standstills = self.standstills()?;
+        let (mut grids, mut kernels) = (Vec::new(), Vec::new());
+        for Standstill { group, .. } in &standstills {
+            if !grids.contains(&group.grid) {
+                grids.push(group.grid);
+                kernels
+                    .push(self.kernel_of(&self.lane_of(&group.members[0].0, group.members[0].0.leader())?)?);
+            }
+        }
+        let groups = standstills.iter().map(|standstill| self.describe(standstill, &standstills, &grids));
+        let mut report = Report {
+            kernels,
+            groups: groups.collect::<Result<_>>()?,
+            fault: self.explain_fault(&grids)?,
+            motion: self.motion,
+            host: self.host_stacks()?,
+            ..Report::default()
+        };
+        report.host_lines = self.host_lines(&report.host);
+        if let Some(live) = self.live() {
+            report.process = Process::of(live.pid());
+        }
+        match self.recording().and_then(|file| file.observations()).map(serde_json::from_str) {
+            Some(Ok(observations)) => report.recall(observations),
+            Some(Err(error)) => {
+                report.notes.push(format!("The snapshot's part on the host is damaged: {error}."))
+            }
+            None => {}
+        }
+        if self.recording().is_some_and(|file| file.ending().is_none()) {
+            report
+                .notes
+                .push("The file is cut short or damaged. This is what comes before the damage.".into());
+        }
+        report.sign();
+        Ok(report)
+    }
+
+    fn location(&self, place: Place) -> Location {
+        let source = place.line.as_ref().and_then(|(file, line)| self.source_line(file, *line));
+        let (file, line) = place.line.map(|(file, line)| (file.to_string_lossy().into_owned(), line)).unzip();
+        Location { function: place.function, file, line, offset: place.offset, source }
+    }
+
+    fn kernel_of(&self, lane: &Lane) -> Result<Kernel> {
+        let warps = self.gpu().warps()?;
+        let blocks: std::collections::HashSet<_> =
+            warps.values().filter(|warp| warp.grid == lane.grid.id).map(|warp| warp.block).collect();
+        Ok(Kernel {
+            name: lane
+                .with_kernel(|kernel| warpscope_cubin::short_name(&kernel.name))
+                .unwrap_or("unknown kernel".into()),
+            device: lane.grid.id.device.0,
+            grid_size: triple(lane.grid.size),
+            block_size: triple(lane.grid.block_size),
+            resident_blocks: blocks.len() as u64,
+            arguments: lane.kernel_arguments().into_iter().map(Variable::from).collect(),
+        })
+    }
+
+    fn describe(&self, standstill: &Standstill, all: &[Standstill], grids: &[GridId]) -> Result<WarpGroup> {
+        let group = &standstill.group;
+        let [first, last] = group.ends(self)?.map(Coordinates::from);
+        Ok(WarpGroup {
+            kernel: grids.iter().position(|&grid| grid == group.grid).unwrap_or_default(),
+            state: standstill.state(),
+            stack: group.places.iter().map(|place| self.location(place.clone())).collect(),
+            last_line_of_loop: standstill.repeats.as_ref().and_then(|repeats| repeats.last_line),
+            warps: group.members.len() as u64,
+            lanes: group.lane_count(),
+            blocks: group.members.chunk_by(|(one, _), (next, _)| one.block == next.block).count() as u64,
+            first,
+            last,
+            barrier: self.barrier_of(standstill, all)?,
+        })
+    }
+
+    /// A launch returns at once, so the host mostly waits in the statement after the one that made it.
+    fn host_lines(&self, host: &[HostStack]) -> Vec<Location> {
+        let own = |frame: &HostFrame| {
+            let (file, line) = (Path::new(frame.file.as_ref()?), frame.line?);
+            let place = |line| Place {
+                function: frame.function.clone(),
+                line: Some((file.to_owned(), line)),
+                offset: None,
+            };
+            let here = Some(self.location(place(line)))
+                .filter(|here| is_users_file(file) && here.source.is_some())?;
+            let is_statement = |text: &String| !text.is_empty() && !text.starts_with(['#', '/']);
+            let mut earlier =
+                (line.saturating_sub(MAX_GAP)..line).rev().map(|line| self.location(place(line)));
+            Some(
+                earlier
+                    .find(|before| before.source.as_ref().is_some_and(is_statement))
+                    .into_iter()
+                    .chain([here])
+                    .collect(),
+            )
+        };
+        let frames =
+            host.iter().flat_map(|stack| &stack.python).chain(host.iter().flat_map(|stack| &stack.native));
+        frames.into_iter().find_map(own).unwrap_or_default()
+    }
+}
+
+impl Lane<'_> {
+    /// With their names and types where `-G` gives those.
+    fn kernel_arguments(&self) -> Vec<NamedValue> {
+        let outermost = self.frames().ok().and_then(|frames| frames.last()?.variables().pop());
+        let named: Vec<_> = outermost.into_iter().flatten().filter(|variable| variable.is_argument).collect();
+        let raw = self.raw_parameters();
+        if named.len() != raw.len() {
+            return raw;
+        }
+        // The kernel's own copy of an argument can be dead, but the launch's never is.
+        named
+            .into_iter()
+            .zip(raw)
+            .map(|(named, raw)| NamedValue { value: named.value.or(raw.value), ..named })
+            .collect()
+    }
+}
+
+impl Location {
+    fn place(&self) -> Place {
+        let line = self.file.as_ref().map(Into::into).zip(self.line);
+        Place { function: text::brief(&self.function), line, offset: self.offset }
+    }
+
+    /// `fault.cu:11`, or else `put+0x40`.
+    pub fn position(&self) -> String {
+        self.place().position()
+    }
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.place().fmt(out)
+    }
+}
+
+impl std::fmt::Display for Coordinates {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let ([a, b, c], [x, y, z]) = (self.block, self.thread);
+        write!(out, "block ({a},{b},{c}) thread ({x},{y},{z})")
+    }
+}
+
+impl std::fmt::Display for Variable {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{} = {}", printable(&self.name), self.value.as_deref().unwrap_or("<optimized out>"))
+    }
+}

@@ -1,0 +1,182 @@
+//! Warps grouped by where they wait, in the user's own lines. A loop is one place, wherever in it a warp is.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::rc::Rc;
+
+use warpscope_backend::{DeviceId, LaneMask, Pc, Warp};
+use warpscope_cubin::sass::Flow;
+use warpscope_cubin::{CodeOffset, FlowGraph};
+
+use crate::Result;
+use crate::code::CodeAddress;
+use crate::frame::Frame;
+use crate::groups::{Activity, Group, strands};
+use crate::lane::Lane;
+use crate::place::Place;
+use crate::session::Session;
+use crate::sources::is_users_file;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Loop {
+    /// The least of its instructions.
+    start: CodeAddress,
+    /// The place has the first.
+    pub last_line: Option<u32>,
+    /// Whether it sleeps or tests an mbarrier, and so waits for somebody else rather than computes.
+    pub is_polling: bool,
+    /// An instruction in it that tests an mbarrier.
+    pub(crate) mbarrier_test: Option<CodeAddress>,
+}
+
+pub struct Standstill {
+    /// Its places start at the innermost in the user's own code, and go out through every call.
+    pub group: Group,
+    pub repeats: Option<Loop>,
+}
+
+impl Standstill {
+    /// Whether it waits for other lanes, which makes it a victim rather than a cause.
+    pub fn waits_for_others(&self) -> bool {
+        !matches!(self.group.activity, Activity::Active | Activity::Faulted) || self.mbarrier_test().is_some()
+    }
+
+    pub(crate) fn mbarrier_test(&self) -> Option<CodeAddress> {
+        self.repeats.as_ref()?.mbarrier_test
+    }
+
+    /// Such as `in a loop` or `at barrier 1`.
+    pub fn state(&self) -> String {
+        match (&self.repeats, self.group.activity) {
+            _ if self.mbarrier_test().is_some() => "at an mbarrier".into(),
+            (Some(_), _) => "in a loop".into(),
+            (None, Activity::Active) => "running".into(),
+            (None, Activity::Diverged) => "waiting for other lanes".into(),
+            (None, activity) => activity.to_string(),
+        }
+    }
+}
+
+/// `in a loop in exchange at hang.cu:19`
+impl fmt::Display for Standstill {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} in {}", self.state(), self.group.places[0])
+    }
+}
+
+fn is_users(place: &Place) -> bool {
+    place.line.as_ref().is_some_and(|(file, _)| is_users_file(file))
+}
+
+/// Leaves out the innermost places that are in libraries, unless all are.
+fn users_part(mut places: Vec<Place>) -> Vec<Place> {
+    places.split_off(places.iter().position(is_users).unwrap_or(0))
+}
+
+type Key = (Vec<Place>, Activity, Option<Loop>);
+
+#[derive(Default)]
+struct Classifier {
+    graphs: HashMap<CodeAddress, Rc<FlowGraph>>,
+    known: HashMap<(DeviceId, Pc, Rc<[Pc]>, Activity), Rc<Key>>,
+}
+
+impl Classifier {
+    fn key_of(&mut self, lane: &Lane) -> Result<Rc<Key>> {
+        let spot = (lane.warp.id.device, lane.pc(), lane.return_addresses()?, lane.activity());
+        if let Some(key) = self.known.get(&spot) {
+            return Ok(key.clone());
+        }
+        let key = Rc::new(self.classify(&lane.frames()?, spot.3));
+        Ok(self.known.entry(spot).or_insert(key).clone())
+    }
+
+    fn classify(&mut self, frames: &[Frame], activity: Activity) -> Key {
+        let places: Vec<Vec<Place>> = frames.iter().map(Frame::places).collect();
+        let level = places.iter().position(|inlined| inlined.iter().any(is_users)).unwrap_or(0);
+        let callers = places[level + 1..].concat();
+        let may_repeat = matches!(activity, Activity::Active | Activity::Diverged);
+        match frames[level].position().filter(|_| may_repeat).and_then(|at| self.loop_at(&frames[level], at))
+        {
+            Some((own, repeats)) => ([own, callers].concat(), Activity::Active, Some(repeats)),
+            None => {
+                let mut own = users_part(places[level].clone());
+                // Without lines, each instruction of running code would be a group.
+                own[0].offset.take_if(|_| may_repeat);
+                ([own, callers].concat(), activity, None)
+            }
+        }
+    }
+
+    fn loop_at(&mut self, frame: &Frame, at: CodeAddress) -> Option<(Vec<Place>, Loop)> {
+        let session = frame.lane.session();
+        let cubin = session.cubin(at.cubin)?;
+        let function = cubin.function_at(at.offset)?;
+        let in_cubin = |offset| CodeAddress { offset, ..at };
+        let graph = self
+            .graphs
+            .entry(in_cubin(function.range.start))
+            .or_insert_with(|| cubin.flow_graph(function).into());
+        let body = graph.innermost_loop(at.offset.aligned())?;
+        let code = || body.iter().filter_map(|&pc| Some((pc, cubin.instruction(pc)?)));
+        let mbarrier_test =
+            code().find(|(_, instruction)| instruction.is_mbarrier_test()).map(|(pc, _)| in_cubin(pc));
+        // With -G, `__nanosleep` is a call.
+        let calls_sleep = |pc| cubin.relocation_at(pc).is_some_and(|callee| callee.contains("nanosleep"));
+        let sleeps = code().any(|(pc, instruction)| {
+            instruction.is_sleep() || instruction.flow() == Flow::Call && calls_sleep(pc)
+        });
+        let (places, last_line) = extent(session, at, &body);
+        let is_polling = sleeps || mbarrier_test.is_some();
+        Some((places, Loop { start: in_cubin(*body.first()?), last_line, is_polling, mbarrier_test }))
+    }
+}
+
+/// The first and the last line of a loop, in the innermost of the user's functions that holds all of it.
+fn extent(session: &Session, at: CodeAddress, body: &BTreeSet<CodeOffset>) -> (Vec<Place>, Option<u32>) {
+    let outermost_first = |&offset: &CodeOffset| {
+        users_part(session.places(CodeAddress { offset, ..at })).into_iter().rev().collect::<Vec<_>>()
+    };
+    let chains: Vec<Vec<Place>> = body.iter().map(outermost_first).collect();
+    let is_shared_call = |depth: &usize| {
+        chains.iter().all(|chain| chain.len() > depth + 1 && chain[*depth] == chains[0][*depth])
+    };
+    let depth = (0..).take_while(is_shared_call).count();
+    let line_of =
+        |chain: &Vec<Place>| chain[depth].line.as_ref().map(|&(_, line)| line).filter(|&line| line > 0);
+    let first = chains.iter().min_by_key(|chain| line_of(chain).unwrap_or(u32::MAX)).unwrap_or(&chains[0]);
+    (first[..=depth].iter().rev().cloned().collect(), chains.iter().filter_map(line_of).max())
+}
+
+impl Session {
+    /// Splits a warp into lanes that share a pc, are all active or all diverged, and were called from one
+    /// place. Asking every lane for its callers would take seconds, so the two ends of a strand stand for it.
+    pub(crate) fn call_strands(&self, warp: &Warp) -> Result<Vec<(u32, LaneMask)>> {
+        let callers = |index| self.lane_of(warp, index)?.return_addresses();
+        let mut found = Vec::new();
+        for (first, lanes) in strands(warp, warp.valid) {
+            match warp.active.contains(first)
+                || callers(first)? == callers(lanes.iter().last().unwrap_or(first))?
+            {
+                true => found.push((first, lanes)),
+                false => found.extend(lanes.iter().map(|index| (index, LaneMask::only(index)))),
+            }
+        }
+        Ok(found)
+    }
+
+    /// The odd ones come first: faults, then warps that wait for no others, and of those the fewest.
+    pub fn standstills(&self) -> Result<Vec<Standstill>> {
+        let mut classifier = Classifier::default();
+        let gathered = self.gather(|warp| self.call_strands(warp), |lane| classifier.key_of(lane))?;
+        let standstill = |((grid, key), members): ((_, Rc<Key>), _)| {
+            let (places, activity, repeats) = Key::clone(&key);
+            Standstill { group: Group { grid, places, activity, members }, repeats }
+        };
+        let mut found: Vec<_> = gathered.into_iter().map(standstill).collect();
+        found.sort_by_key(|one| {
+            (one.group.activity != Activity::Faulted, one.waits_for_others(), one.group.lane_count())
+        });
+        Ok(found)
+    }
+}

@@ -1,0 +1,31 @@
+//! The process's side of `warpscope run`.
+
+use std::ffi::{c_int, c_ulong};
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
+const PR_SET_PTRACER: c_int = 0x5961_6d61;
+
+unsafe extern "C" {
+    fn prctl(option: c_int, ...) -> c_int;
+}
+
+/// A driver that waits on a fault with nobody watching would hang the job. So it is told to only here, and
+/// not on another machine that has inherited the environment.
+pub fn ask_to_be_guarded() {
+    let Some(socket) = std::env::var_os("WARPSCOPE_RUN") else { return };
+    let is_guarded = UnixStream::connect(socket).and_then(introduce).is_ok();
+    // SAFETY: `warpscope run` has set the variable, so this replaces one pointer and moves no table under a
+    // thread that reads the environment.
+    unsafe { std::env::set_var("CUDA_DEVICE_WAITS_ON_EXCEPTION", if is_guarded { "1" } else { "0" }) };
+}
+
+fn introduce(mut socket: UnixStream) -> std::io::Result<()> {
+    let mut supervisor = [0; 4];
+    socket.read_exact(&mut supervisor)?;
+    // Under Yama only an ancestor may trace us, and the worker is not one. Without Yama this fails, harmlessly.
+    // SAFETY: the option takes one number and touches no memory.
+    unsafe { prctl(PR_SET_PTRACER, c_ulong::from(u32::from_ne_bytes(supervisor))) };
+    socket.write_all(&[0])?;
+    socket.read_exact(&mut [0])
+}

@@ -1,0 +1,245 @@
+//! `warpscope run`: the job runs without the debugger API until something goes wrong.
+
+mod watcher;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitCode, ExitStatus};
+use std::time::Duration;
+
+use anyhow::Context;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use nix::unistd::Pid;
+use tokio::net::UnixListener;
+use tokio::net::unix::pipe::Receiver;
+use tokio::process::{Child, Command};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use warpscope_debugger::Target;
+use warpscope_debugger::backend::host::{Tid, descendants, end_with_us, members_of_job};
+use warpscope_debugger::report::{JobReport, Process};
+
+use self::watcher::{News, Watcher};
+use crate::inject::Injection;
+use crate::report::{self, Depth};
+use crate::status::{FAILED, TIMED_OUT, WrongCall};
+use crate::units::parse_time;
+
+const REPORTED_SIGNALS: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
+/// With either of these the driver gives up waiting for a debugger.
+const DUMP_VARIABLES: [&str; 2] =
+    ["CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "CUDA_ENABLE_USER_TRIGGERED_COREDUMP"];
+const ASYNCHRONOUS: &str =
+    "A launch returns at once, so the host may be far past this one. --blame finds its line.";
+const NOTICED_LATE: &str =
+    "The driver noticed this fault only after the kernel had ended, and the host had gone on.";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Report and end the job after this long, such as 90 or 10m
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    timeout: Option<Duration>,
+    /// Make launches synchronous, so that the host's stack shows the line of the launch that faults
+    #[arg(long)]
+    blame: bool,
+    /// Write the report as JSON
+    #[arg(long)]
+    json: bool,
+    /// Write the report to this file rather than to standard error
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Save no snapshot. Otherwise a fault or a timeout saves warpscope-PID.warps, unless --save names another
+    #[arg(long, conflicts_with = "save")]
+    no_save: bool,
+    #[command(flatten)]
+    depth: Depth,
+    /// The program to launch, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    Fault,
+    Timeout,
+    /// The job lives on, to deal with the signal itself.
+    Signal,
+}
+
+struct Job {
+    options: Options,
+    root: Tid,
+    watchers: Vec<Watcher>,
+}
+
+fn launch(options: &Options, injection: &Injection, socket: PathBuf) -> anyhow::Result<Child> {
+    if let Some(name) =
+        DUMP_VARIABLES.iter().find(|name| std::env::var_os(name).is_some_and(|value| value == "1"))
+    {
+        return Err(WrongCall(format!(
+            "the driver cannot both write a dump and wait for a debugger. Unset {name}"
+        ))
+        .into());
+    }
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]).envs([injection.variable()]).env("WARPSCOPE_RUN", socket);
+    command
+        .env("CUDA_DEVICE_WAITS_ON_EXCEPTION", "0")
+        .envs(options.blame.then_some(("CUDA_LAUNCH_BLOCKING", "1")));
+    end_with_us(command.as_std_mut());
+    command
+        .spawn()
+        .map_err(|error| WrongCall(format!("cannot run {}: {error}", options.command[0].display())).into())
+}
+
+/// Unlike tokio's own streams, this tells who has sent a signal.
+async fn next_signal(signals: &SignalFd) -> std::io::Result<siginfo> {
+    loop {
+        match signals.read_signal()? {
+            Some(info) => return Ok(info),
+            None => {
+                Receiver::from_owned_fd_unchecked(signals.as_fd().try_clone_to_owned()?)?.readable().await?
+            }
+        }
+    }
+}
+
+fn status_of(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    options.depth.check()?;
+    options.output.as_deref().map(create).transpose()?;
+    let (injection, folder) = (Injection::new()?, crate::listen::private_folder()?);
+    let socket = folder.path().join("socket");
+    let listener = UnixListener::bind(&socket).context("cannot make a socket in the temporary folder")?;
+    let mut child = launch(&options, &injection, socket)?;
+    let mut job =
+        Job { options, root: Tid(child.id().unwrap_or_default().cast_signed()), watchers: Vec::new() };
+    let outcome = job.supervise(&mut child, &listener).await;
+    if !matches!(outcome, Ok(None)) {
+        job.end();
+    }
+    let status = child.wait().await?;
+    Ok(ExitCode::from(outcome?.unwrap_or(status_of(status))))
+}
+
+fn create(path: &std::path::Path) -> Result<File, WrongCall> {
+    File::create(path).map_err(|error| WrongCall(format!("cannot write {}: {error}", path.display())))
+}
+
+impl Job {
+    /// `None` if the job has ended by itself, or else the exit status.
+    async fn supervise(&mut self, child: &mut Child, listener: &UnixListener) -> anyhow::Result<Option<u8>> {
+        let watched: SigSet =
+            REPORTED_SIGNALS.into_iter().chain([Signal::SIGUSR1, Signal::SIGUSR2]).collect();
+        watched.thread_block()?;
+        let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        let limit = self.options.timeout.filter(|limit| !limit.is_zero());
+        let mut timeout = Box::pin(tokio::time::sleep(limit.unwrap_or_default()));
+        let (messenger, mut news): (UnboundedSender<News>, _) = unbounded_channel();
+        let (mut has_ended, mut has_reported) = (false, false);
+        while !has_ended || !self.watchers.is_empty() {
+            tokio::select! {
+                biased;
+                Some(news) = news.recv() => match news {
+                    News::Fault => return self.report(Occasion::Fault).await.map(|_| Some(FAILED)),
+                    News::Gone(number) => self.watchers.retain(|watcher| watcher.number != number),
+                    News::Failure(pid, error) => return Err(error.context(format!("cannot watch process {pid}"))),
+                },
+                connection = listener.accept() => self.watchers.extend(Watcher::start(connection?.0, messenger.clone())),
+                signal = next_signal(&signals) => {
+                    let (info, signal) = signal.and_then(|info| Ok((info, Signal::try_from(info.ssi_signo.cast_signed())?)))?;
+                    if REPORTED_SIGNALS.contains(&signal) && !self.watchers.is_empty() && !std::mem::replace(&mut has_reported, true) {
+                        eprintln!("warpscope: {signal}; the job gets it after this report");
+                        if self.report(Occasion::Signal).await? {
+                            return Ok(Some(FAILED));
+                        }
+                    }
+                    // The terminal's keys have reached the job already.
+                    if info.ssi_code != nix::libc::SI_KERNEL || signal == Signal::SIGHUP {
+                        let orphans = self.watchers.iter().map(|watcher| watcher.pid);
+                        send(if has_ended { orphans.collect() } else { vec![self.root] }, signal);
+                    }
+                }
+                () = &mut timeout, if limit.is_some() => {
+                    eprintln!("warpscope: timed out after {}", humantime::format_duration(limit.unwrap_or_default()));
+                    return Ok(Some(if self.report(Occasion::Timeout).await? { FAILED } else { TIMED_OUT }));
+                }
+                status = child.wait(), if !has_ended => has_ended = status.map(|_| true)?,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns whether it found a fault.
+    async fn report(&self, occasion: Occasion) -> anyhow::Result<bool> {
+        let mut depth = self.options.depth.clone();
+        if occasion != Occasion::Signal && !self.options.no_save {
+            depth.save.get_or_insert_with(|| format!("warpscope-{}.warps", self.root).into());
+        }
+        // The job would get the signal, or the faulted rank's peers would only wait.
+        if occasion != Occasion::Timeout {
+            depth.interval = Duration::ZERO;
+        }
+        let mut others = if occasion == Occasion::Timeout { members_of_job(self.root) } else { Vec::new() };
+        others.retain(|&pid| self.watchers.iter().all(|watcher| watcher.pid != pid));
+        let pids = self.watchers.iter().map(|watcher| watcher.pid).chain(others.iter().copied());
+        let processes: Vec<_> = pids.map(Process::of).collect();
+        let mut orders = depth.for_each(&processes, false).into_iter().zip(processes);
+        let answers: Vec<_> = (self.watchers.iter().zip(orders.by_ref()))
+            .map(|(watcher, (depth, process))| watcher.examine(depth, process, occasion == Occasion::Signal))
+            .collect();
+        let mut outcomes: Vec<_> = others
+            .into_iter()
+            .zip(orders)
+            .map(|(pid, (depth, process))| depth.visit(&Target::Pid(pid), process))
+            .collect();
+        for answer in answers {
+            outcomes.extend(answer.await);
+        }
+        let mut job = report::merge(outcomes);
+        let has_fault = self.add_notes(&mut job);
+        if occasion == Occasion::Fault && !has_fault {
+            eprintln!("warpscope: the driver has announced a GPU fault, but did not show it");
+        }
+        match &self.options.output {
+            Some(path) => report::print(create(path)?, &job, self.options.json),
+            None => report::print(std::io::stderr(), &job, self.options.json),
+        }
+        .map(|()| has_fault)
+    }
+
+    /// Returns whether there is a fault.
+    fn add_notes(&self, job: &mut JobReport) -> bool {
+        for report in &mut job.processes {
+            let note = report.fault.as_ref().and_then(|fault| match (fault.lane, self.options.blame) {
+                (None, _) => Some(NOTICED_LATE),
+                (Some(_), blames) => (!blames).then_some(ASYNCHRONOUS),
+            });
+            report.notes.extend(note.map(String::from));
+        }
+        job.processes.iter().any(|report| report.fault.is_some())
+    }
+
+    fn end(&mut self) {
+        let own = Tid(std::process::id().cast_signed());
+        // Stopped first, so that none starts another, or tells of the others' deaths.
+        for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+            let family = descendants(own).into_iter().filter(|&pid| pid == self.root);
+            send(family.flat_map(|root| [vec![root], descendants(root)]).flatten().collect(), signal);
+        }
+        self.watchers.drain(..).for_each(Watcher::end);
+    }
+}
+
+fn send(pids: Vec<Tid>, signal: Signal) {
+    for pid in pids {
+        // One that has just ended needs none.
+        let _ = kill(Pid::from_raw(pid.0), signal);
+    }
+}
