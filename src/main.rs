@@ -2,6 +2,7 @@
 
 mod check;
 mod demo;
+mod editor;
 mod gdb;
 mod inject;
 mod listen;
@@ -45,6 +46,10 @@ enum Command {
     Record(record::Options),
     /// Debug a real recorded bug in gdb, with no GPU
     Demo(demo::Options),
+    /// List the processes that use CUDA
+    Ps(editor::ListOptions),
+    /// Print the Python script with the `cuda` commands, for a gdb that an editor starts
+    GdbScript,
     #[command(name = worker::COMMAND, hide = true)]
     Worker { socket: i32 },
 }
@@ -61,6 +66,8 @@ fn main() -> ExitCode {
         Command::Tui(options) => block_on(tui::run(options)),
         Command::Check(options) => block_on(check::run(options)),
         Command::Demo(options) => block_on(demo::run(options)),
+        Command::Ps(options) => editor::list_processes(options),
+        Command::GdbScript => editor::print_script(),
         Command::Worker { socket } => worker::run(socket).map(|()| ExitCode::SUCCESS).map_err(Into::into),
     });
     result.unwrap_or_else(|error| {

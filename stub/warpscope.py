@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import sys
 from collections.abc import Iterator
 
 import gdb
@@ -54,14 +55,27 @@ def tell_selection() -> None:
         exchange(f"select {selected.ptid[1]}")
 
 
+def find_thread(number: str) -> gdb.InferiorThread:
+    """Listing the threads makes gdb find a new one."""
+    return next(thread for thread in gdb.selected_inferior().threads() if thread.ptid[1] == int(number))
+
+
+def tell_dap_client_of_focus() -> None:
+    """`gdb -i dap` takes a new thread to mean that the program runs, and then refuses most requests."""
+    dap = sys.modules.get("gdb.dap.events")
+    if dap is not None:
+        vars(dap)["inferior_running"] = False
+        thread = gdb.selected_thread().global_num
+        dap.send_event("stopped", {"reason": "goto", "threadId": thread, "allThreadsStopped": True})
+
+
 def run_in_server(command: str, from_tty: bool) -> None:
     tell_selection()
     status, text, wanted = exchange(command)
     gdb.write(text if status == "ok" else see_through(status, text, from_tty))
-    # Listing the threads makes gdb find a new one.
-    for thread in gdb.selected_inferior().threads() if wanted else ():
-        if thread.ptid[1] == int(wanted):
-            thread.switch()
+    if wanted:
+        find_thread(wanted).switch()
+        tell_dap_client_of_focus()
     if wanted or status != "ok":
         gdb.execute("frame")
 
@@ -79,6 +93,33 @@ class Forwarded(gdb.Command):
         first, space, _ = text.lstrip().partition(" ")
         words = self.words_after.get(first, self.words) if space else self.words
         return [known for known in words if known.startswith(word or "")]
+
+
+class ForEditors(gdb.MICommand):
+    """`-warpscope COMMAND` answers with the server's text, and with gdb's number for a new focus."""
+
+    def invoke(self, arguments: list[str]) -> dict[str, object]:
+        tell_selection()
+        _, text, wanted = exchange(" ".join(arguments))
+        return {"text": text, "thread": find_thread(wanted).global_num if wanted else ""}
+
+
+class Log(gdb.Function):
+    """$_warpscope_log(MESSAGE) prints MESSAGE with the value of each {EXPRESSION} in it, and is false.
+    As a condition, or after `(CONDITION) &&`, it makes a breakpoint a logpoint."""
+
+    AFTER_CONDITION = re.compile(r' && \$_warpscope_log\(".*"\)$')
+
+    @staticmethod
+    def value_of(field: re.Match[str]) -> str:
+        try:
+            return str(gdb.parse_and_eval(field[1]))
+        except gdb.error as error:
+            return f"<{error}>"
+
+    def invoke(self, *arguments: gdb.Value) -> bool:
+        gdb.write(re.sub(r"\{([^{}]+)\}", self.value_of, arguments[0].string()) + "\n")
+        return False
 
 
 class CoreDump(gdb.Command):
@@ -158,10 +199,11 @@ class Breakpoints:
             or self.GOES_ON.search(breakpoint.commands or "")
         )
         on_gpu = [location for location in breakpoint.locations if location.address in GPU_CODE]
+        condition = Log.AFTER_CONDITION.sub("", breakpoint.condition or "")
         for location in on_gpu:
-            yield f"{'lanes' if counts_lanes else 'plain'} {location.address} {breakpoint.condition or ''}"
+            yield f"{'lanes' if counts_lanes else 'plain'} {location.address} {condition}"
         place = re.sub(
-            r"^-source (\S+) -line |^-function ",
+            r"^-source (.+) -line |^-function ",
             lambda m: f"{m[1]}:" if m[1] else "",
             breakpoint.location or "",
         )
@@ -281,6 +323,8 @@ def install(commands: list[tuple[str, str, str, str]]) -> None:
         elif not name.startswith("cuda "):
             Forwarded(name, usage[name], completions, is_prefix=bool(children))
     CoreDump()
+    ForEditors("-warpscope")
+    Log("_warpscope_log")
     gdb.disassembler.register_disassembler(Sass("SASS"), "i386:x86-64")  # type: ignore[arg-type]
     gdb.pretty_printers.append(Float8.lookup)
 

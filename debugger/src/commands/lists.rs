@@ -24,6 +24,11 @@ pub(super) struct Listing<'s> {
 
 type Text = Result<String, CommandError>;
 
+pub(super) fn kernel_name(lane: &Lane) -> String {
+    let place = lane.address_of(lane.grid.entry).and_then(|entry| lane.session().places(entry).pop());
+    place.map_or("?".into(), |place| place.function)
+}
+
 impl<'s> Listing<'s> {
     pub fn new(
         session: &'s Session,
@@ -64,10 +69,6 @@ impl<'s> Listing<'s> {
             Table::new(&["Kernel", "Device", "Grid", "GridDim", "BlockDim", "Blocks now", "Name"]);
         for warps in self.matching()?.chunk_by(|a, b| a.grid == b.grid) {
             let lane = self.session.lane_of(&warps[0], warps[0].leader())?;
-            let name = lane
-                .address_of(lane.grid.entry)
-                .and_then(|entry| self.session.places(entry).pop())
-                .map(|place| place.function);
             let (id, blocks) = (lane.grid.id, warps.chunk_by(|a, b| a.block == b.block).count());
             let cells: [&dyn ToString; 7] = [
                 &self.number_of(id),
@@ -76,7 +77,7 @@ impl<'s> Listing<'s> {
                 &lane.grid.size,
                 &lane.grid.block_size,
                 &blocks,
-                &name.unwrap_or("?".into()),
+                &kernel_name(&lane),
             ];
             table.add(self.has_focus(warps), &cells);
         }

@@ -7,6 +7,7 @@ mod inventory;
 mod lanes;
 mod lists;
 mod machine;
+mod outline;
 mod record;
 mod table;
 
@@ -85,6 +86,8 @@ pub fn run(
         ["cuda", "record", ref rest @ ..] => return record::start(session, focus, rest),
         [GO_ON] => return record::go_on(session),
         [INTERRUPT] => return record::interrupt(session),
+        ["outline", ref rest @ ..] => outline::run(session, lane.as_ref(), rest)?,
+        ["situation"] => outline::situation(session)?,
         ["cuda", "lanes", ..] => return lanes::run(session, lane.as_ref(), line),
         ["cuda", "disassemble"] => machine::disassemble(in_focus()?)?,
         ["cuda", "gcore", ref name @ ..] => {

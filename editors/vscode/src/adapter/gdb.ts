@@ -1,0 +1,113 @@
+// The user's gdb, with warpscope's script in it.
+
+import { writeFile } from "node:fs/promises";
+import path from "node:path";
+
+import { GDBFileSystemProcessManager } from "cdt-gdb-adapter/dist/desktop/processManagers/GDBFileSystemProcessManager";
+import { GDBBackend } from "cdt-gdb-adapter/dist/gdb/GDBBackend";
+import type { FrameReference } from "cdt-gdb-adapter/dist/types/session";
+import { VarManager } from "cdt-gdb-adapter/dist/varManager";
+
+import { find, outputOf } from "../programs";
+import { type Configuration, messageOf } from "../protocol";
+
+/** As a string of C, which MI and gdb's expressions both read. */
+export function quote(text: string): string {
+  return `"${text.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n").replaceAll("\r", "\\r")}"`;
+}
+
+export function inFrame({ threadId, frameId }: FrameReference): string {
+  return `--thread ${threadId} --frame ${frameId}`;
+}
+
+export function isGpuCode(address: string | undefined): boolean {
+  return (
+    /^0x[\da-f]+$/i.test(address ?? "") &&
+    BigInt(address ?? 0) >= GPU_CODE &&
+    BigInt(address ?? 0) < 1n << 48n
+  );
+}
+
+export const GPU_CODE = 0xc0de_0000_0000n;
+
+/** Quits at once in any state. The server then detaches from a job, or ends a program that it launched. */
+export class GdbProcess extends GDBFileSystemProcessManager {
+  override stop(): Promise<void> {
+    this.proc?.kill("SIGKILL");
+    return Promise.resolve();
+  }
+}
+
+/** cdt-gdb-adapter keeps a frame's list of variables for good, and so misses those of a block entered later. */
+class Varobjs extends VarManager {
+  takeAll(): string[] {
+    const names = [...this.variableMap.values()].flat().map((varobj) => varobj.varname);
+    this.variableMap.clear();
+    return names;
+  }
+}
+
+export class Gdb extends GDBBackend {
+  protected override varMgr: Varobjs = new Varobjs(this);
+
+  async forgetVariables(): Promise<void> {
+    await Promise.allSettled(this.varMgr.takeAll().map((name) => this.sendCommand(`-var-delete ${name}`)));
+  }
+
+  async console(command: string, threadId?: number): Promise<void> {
+    await this.sendCommand(`-interpreter-exec ${onThread(threadId)} console ${quote(command)}`);
+  }
+
+  /** Runs a command in the server. `thread` is set if it has moved the focus. */
+  async ask(command: string, threadId?: number): Promise<{ text: string; thread?: number }> {
+    const request = `-warpscope ${onThread(threadId)} ${quote(command)}`;
+    const { text, thread } = await this.sendCommand<{ text: string; thread: string }>(request).catch(
+      (error: unknown) => {
+        throw new Error(messageOf(error).replace(/^Error occurred in Python: /, ""));
+      },
+    );
+    return { text, thread: thread ? Number(thread) : undefined };
+  }
+
+  async evaluate(expression: string, frame: FrameReference): Promise<string> {
+    const request = `-data-evaluate-expression ${inFrame(frame)} ${quote(expression)}`;
+    return (await this.sendCommand<{ value: string }>(request)).value;
+  }
+
+  async selectedThread(): Promise<number> {
+    return Number(
+      (await this.sendCommand<{ "current-thread-id": string }>("-thread-list-ids"))["current-thread-id"],
+    );
+  }
+
+  /** The script comes from this machine's warpscope, so that no other machine gets to run code here. */
+  async prepare(configuration: Configuration, folder: string): Promise<void> {
+    const { features } = await this.sendCommand<{ features: string[] }>("-list-features");
+    if (!this.gdbVersionAtLeast("13") || !features.includes("python")) {
+      throw new Error(
+        "warpscope needs gdb 13 or newer, with Python. Name one in the setting warpscope.gdbPath.",
+      );
+    }
+    const script = path.join(folder, "warpscope.py");
+    await writeFile(script, await outputOf([find("warpscope", configuration.warpscope), "gdb-script"]));
+    await this.console(`source ${script}`);
+    await this.sendEnablePrettyPrint();
+    await this.sendCommand("-fix-multi-location-breakpoint-output");
+    // A file that is where the compiler saw it goes before a namesake in the workspace.
+    await this.console(`set directories ${["$cdir", ...(configuration.sourceFolders ?? [])].join(":")}`);
+    for (const [from, to] of Object.entries(configuration.sourceFileMap ?? {})) {
+      await this.console(`set substitute-path ${quote(from)} ${quote(to)}`);
+    }
+  }
+
+  /** The sources with this name, as compiled and as found. */
+  async sourcesNamed(name: string): Promise<{ file: string; fullname: string }[]> {
+    const pattern = `^${name.replace(/[^\w-]/g, ".")}$`;
+    const request = `-file-list-exec-source-files --basename -- ${quote(pattern)}`;
+    return (await this.sendCommand<{ files: { file: string; fullname: string }[] }>(request)).files;
+  }
+}
+
+function onThread(threadId: number | undefined): string {
+  return threadId === undefined ? "" : `--thread ${threadId}`;
+}

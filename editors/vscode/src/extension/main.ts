@@ -1,0 +1,47 @@
+import path from "node:path";
+
+import * as vscode from "vscode";
+
+import { messageOf } from "../protocol";
+import { configurationProvider, launch } from "./configuration";
+import { goTo, showAcrossWarp, showFocus } from "./focus";
+import { DEBUG_TYPE, Gpu } from "./gpu";
+import { GpuView } from "./view";
+
+function start(entry: vscode.DebugConfiguration): Thenable<boolean> {
+  return vscode.debug.startDebugging(vscode.workspace.workspaceFolders?.[0], entry);
+}
+
+async function open(file?: vscode.Uri): Promise<void> {
+  file ??= (await vscode.window.showOpenDialog({ title: "Open a GPU Core Dump or a Recording" }))?.[0];
+  if (file) {
+    await start(launch(path.basename(file.fsPath), { file: file.fsPath }));
+  }
+}
+
+/** Left to the editor, an error would be shown as a failure of the extension. */
+function command<A>(name: string, run: (argument?: A) => Thenable<unknown>): vscode.Disposable {
+  return vscode.commands.registerCommand(`warpscope.${name}`, async (argument?: A) => {
+    try {
+      await run(argument);
+    } catch (error) {
+      void vscode.window.showErrorMessage(messageOf(error));
+    }
+  });
+}
+
+export function activate(context: vscode.ExtensionContext): void {
+  const gpu = new Gpu(context.subscriptions);
+  const output = vscode.window.createOutputChannel("GPU Lanes");
+  context.subscriptions.push(
+    output,
+    ...showFocus(gpu),
+    vscode.debug.registerDebugConfigurationProvider(DEBUG_TYPE, configurationProvider),
+    vscode.window.registerTreeDataProvider("warpscope.gpu", new GpuView(gpu)),
+    command("demo", () => start(launch("Demo", { file: context.asAbsolutePath("dist/partition.warps") }))),
+    command("open", open),
+    command("attach", () => start({ type: DEBUG_TYPE, request: "attach", name: "Attach" })),
+    command("goTo", (coordinates?: string) => goTo(gpu, coordinates)),
+    command("showAcrossWarp", (clicked?: object) => showAcrossWarp(gpu, output, clicked)),
+  );
+}

@@ -1,0 +1,88 @@
+// What the extension, the adapter and warpscope say to each other.
+
+/** How to reach warpscope. */
+export interface Location {
+  warpscope?: string;
+  /** A destination as `ssh` takes it. The server, the program and its files are then on that machine. */
+  ssh?: string;
+  sshArgs?: string[];
+  remoteWarpscope?: string;
+}
+
+/** An entry of launch.json. package.json describes each attribute. */
+export interface Configuration extends Location {
+  program?: string;
+  source?: string;
+  file?: string;
+  pid?: number | string;
+  args?: string[];
+  cwd?: string;
+  env?: Record<string, string>;
+  nvcc?: string;
+  nvccArgs?: string[];
+  stopAtEntry?: boolean;
+  stopAtKernel?: boolean;
+  hostOnly?: boolean;
+  gdb?: string;
+  sourceFolders?: string[];
+  sourceFileMap?: Record<string, string>;
+  initCommands?: string[];
+  logFile?: string;
+}
+
+export interface Fault {
+  exception: string;
+  summary: string;
+  place: { function: string; file: string; line: number } | null;
+}
+
+export interface Situation {
+  kind: "live" | "dump" | "recording";
+  fault: Fault | null;
+}
+
+export interface Kernel {
+  name: string;
+  gridDim: string;
+  blockDim: string;
+  groups: Group[];
+}
+
+/** Something that the focus can move to. */
+export interface Focusable {
+  /** As the `cuda` command takes them. */
+  coordinates: string;
+  hasFocus: boolean;
+}
+
+export interface Group extends Focusable {
+  index: number;
+  place: string;
+  state: string;
+  warps: number;
+  lanes: number;
+}
+
+export interface Warp {
+  block: string;
+  index: number;
+  lanes: [Lane, ...Lane[]];
+}
+
+export interface Lane extends Focusable {
+  index: number;
+  thread: string;
+}
+
+/** The adapter's one request of its own. It runs a command of the server, and answers with `{ text }`. */
+export const COMMAND_REQUEST = "warpscope/command";
+
+export interface CommandArguments {
+  command: string;
+  /** The thread in focus. */
+  threadId?: number;
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

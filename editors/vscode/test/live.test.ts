@@ -1,0 +1,100 @@
+// The adapter on a real GPU. tests/live/editor.rs builds the programs and runs these.
+
+import assert from "node:assert/strict";
+import path from "node:path";
+import { test } from "node:test";
+
+import { cudaProcesses } from "../src/programs";
+import type { Kernel } from "../src/protocol";
+import { background, Client, lineOf, WARPSCOPE, WORKLOADS } from "./client";
+
+const options = { timeout: 30_000 };
+const program = process.env.WARPSCOPE_TEST_PROGRAM ?? "";
+
+test("launch", options, async (t) => {
+  const client = new Client(t);
+  const source = path.join(WORKLOADS, "smooth.cu");
+  const [launch, loaded, store] = ["@launch", "@loaded", "@store"].map((tag) => lineOf(source, tag)) as [
+    number,
+    number,
+    number,
+  ];
+  const host = await client.stopAfter(
+    client.debug(
+      { source, args: ["2"] },
+      { [source]: [{ line: launch }, { line: loaded, condition: "i == 300" }] },
+    ),
+  );
+  assert.deepEqual([host.top.name, host.top.line], ["main", launch]);
+  assert.equal((await client.variables(host.top)).n?.value, "512");
+
+  let stop = await client.stopAfter(client.continueRequest(host));
+  assert.deepEqual(
+    [stop.reason, stop.thread, stop.top.line],
+    ["breakpoint", "block (1,0,0) thread (44,0,0)", loaded],
+  );
+  assert.equal((await client.variables(stop.top)).i?.value, "300");
+  await client.breakAt(source, []);
+  stop = await client.stopAfter(client.nextRequest(stop));
+  assert.equal(stop.top.line, loaded + 1);
+  assert.equal(await client.value(stop.top, "window[0]"), "299");
+  stop = await client.stopAfter(client.ask("cuda thread 45", stop.threadId));
+  assert.equal(await client.value(stop.top, "window[0]"), "300");
+
+  await client.breakAt(source, [
+    { line: store, condition: "i >= 2 && i < 4", logMessage: "lane {i} has {value}" },
+  ]);
+  assert.equal(await client.exitAfter(client.continueRequest(stop)), 0);
+  await client.disconnect();
+  assert.deepEqual(client.output.match(/^lane .*/gm)?.sort(), ["lane 2 has 4", "lane 3 has -6"]);
+  assert.match(client.output, /cudaSuccess out\[2\]=4.5 out\[3\]=-5.5/);
+});
+
+test("fault", options, async (t) => {
+  const client = new Client(t);
+  const source = path.join(WORKLOADS, "fault.cu");
+  const entry = await client.stopAfter(client.debug({ program, args: ["wild"], stopAtKernel: true }));
+  assert.match(entry.top.name, /^scatter/);
+  const stop = await client.stopAfter(client.continueRequest(entry));
+  assert.deepEqual(
+    [stop.reason, stop.top.source?.path, stop.top.line],
+    ["exception", source, lineOf(source, "@put")],
+  );
+  const { description = "" } = (await client.exceptionInfoRequest(stop)).body;
+  console.log(description);
+  assert.match(description, /block \(2,0,0\)/);
+  await client.disconnect();
+});
+
+test("attach", options, async (t) => {
+  const job = background(t, [program]);
+  await job.waitFor("waiting in pid");
+  const pid = job.child.pid;
+  assert.ok((await cudaProcesses({ warpscope: WARPSCOPE })).some((found) => found.pid === pid));
+  const source = path.join(WORKLOADS, "hang.cu");
+
+  const client = new Client(t);
+  let stop = await client.stopAfter(client.debug({ pid }));
+  const [kernel] = JSON.parse(await client.ask("outline")) as Kernel[];
+  console.log(kernel);
+  const straggler = kernel?.groups.find(({ place }) => place.includes("wait_for_peer"));
+  stop = await client.stopAfter(client.ask(`cuda ${straggler?.coordinates}`, stop.threadId));
+  assert.equal(stop.thread, "block (3,0,0) thread (64,0,0)");
+  assert.equal(
+    await client.value(stop.frames.find(({ name }) => name.startsWith("exchange")) ?? stop.top, "warp"),
+    "2",
+  );
+  await client.continueRequest(stop);
+  assert.equal((await client.stopAfter(client.pauseRequest(stop))).reason, "pause");
+  await client.disconnect();
+
+  // An editor that is killed while the job runs, with a breakpoint ahead of it.
+  const killed = new Client(t);
+  stop = await killed.stopAfter(killed.debug({ pid }, { [source]: [{ line: lineOf(source, "atomicAdd") }] }));
+  await killed.continueRequest(stop);
+  killed.adapter.kill("SIGKILL");
+  await killed.family.allEnd();
+
+  job.child.kill("SIGUSR1");
+  await job.waitFor("cudaSuccess finished=264");
+});
