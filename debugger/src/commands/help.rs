@@ -57,6 +57,7 @@ pub const COMMANDS: &[Help] = &[
     plain("info cuda modules", "List the loaded GPU code and its debug information"),
     plain("info cuda registers", "Show the registers and predicates of the lane in focus"),
     plain("info cuda fault", "Say what has faulted, and where"),
+    plain("info cuda report", "Say why the program has crashed, or where it hangs"),
     Help {
         name: "set cuda break_on_launch",
         arguments: "none|application|system|all",

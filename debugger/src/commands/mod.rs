@@ -97,6 +97,7 @@ pub fn run(
         ["info", "cuda", "fault"] => {
             session.fault()?.map_or("No GPU fault.\n".into(), |fault| format!("{fault}.\n"))
         }
+        ["info", "cuda", "report"] => session.report()?.to_string(),
         ["info", "cuda", "registers"] => machine::registers(in_focus()?),
         ["info", "cuda", "devices", ..] => inventory::devices(session, lane.as_ref())?,
         ["info", "cuda", "contexts", ..] => inventory::contexts(session, lane.as_ref()),

@@ -36,7 +36,7 @@ for (const gdb of GDBS) {
       );
       const { exceptionId, description = "" } = (await client.exceptionInfoRequest(stop)).body;
       assert.match(exceptionId, exception);
-      assert.match(description, /block \(2,0,0\)/);
+      assert.match(description, /block \(2,0,0\) thread \(37,0,0\)/);
       assert.equal(client.capabilities.supportsStepBack, false);
       assert.equal((await client.stopAfter(client.continueRequest(stop))).reason, "exception");
       assert.match(client.output, /a core dump cannot run/);
@@ -173,6 +173,16 @@ for (const gdb of GDBS) {
     );
   });
 }
+
+test("a fault whose warp has exited is still shown at its line", options, async (t) => {
+  const client = new Client(t);
+  const { reason, text, top } = await client.stopAfter(
+    client.debug({ file: unpackedDump("late-exited-warp") }),
+  );
+  assert.deepEqual([reason, top.source?.path, top.line], ["exception", path.join(WORKLOADS, "late.cu"), 9]);
+  assert.match(text ?? "", /a warp that has exited/);
+  assert.deepEqual(await client.variables(top), {});
+});
 
 test("the variables of a block appear when it is entered", options, async (t) => {
   const client = new Client(t);

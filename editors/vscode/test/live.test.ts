@@ -42,11 +42,11 @@ test("launch", options, async (t) => {
   assert.equal(await client.value(stop.top, "window[0]"), "300");
 
   await client.breakAt(source, [
-    { line: store, condition: "i >= 2 && i < 4", logMessage: "lane {i} has {value}" },
+    { line: store, condition: "i >= 302 && i < 304", logMessage: "lane {i} has {value}" },
   ]);
   assert.equal(await client.exitAfter(client.continueRequest(stop)), 0);
   await client.disconnect();
-  assert.deepEqual(client.output.match(/^lane .*/gm)?.sort(), ["lane 2 has 4", "lane 3 has -6"]);
+  assert.deepEqual(client.output.match(/^lane .*/gm)?.sort(), ["lane 302 has 604", "lane 303 has -606"]);
   assert.match(client.output, /cudaSuccess out\[2\]=4.5 out\[3\]=-5.5/);
 });
 
@@ -62,7 +62,7 @@ test("fault", options, async (t) => {
   );
   const { description = "" } = (await client.exceptionInfoRequest(stop)).body;
   console.log(description);
-  assert.match(description, /block \(2,0,0\)/);
+  assert.match(description, /block \(2,0,0\) thread \(37,0,0\)/);
   await client.disconnect();
 });
 

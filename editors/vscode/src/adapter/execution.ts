@@ -178,7 +178,7 @@ export abstract class Execution extends Inspection {
       if (!fault) {
         return { exceptionId: this.signal.name, description: this.signal.meaning, breakMode: "always" };
       }
-      const { text } = await this.gdb.ask("info cuda fault", threadId);
+      const { text } = await this.gdb.ask("info cuda report", threadId);
       return { exceptionId: fault.exception, description: text.trim(), breakMode: "always" };
     });
   }

@@ -50,6 +50,15 @@ class Varobjs extends VarManager {
 export class Gdb extends GDBBackend {
   protected override varMgr: Varobjs = new Varobjs(this);
 
+  /** Until it is connected, what gdb says beside warnings is about the adapter's own doings. */
+  isQuiet = true;
+
+  override emit(event: string, ...args: unknown[]): boolean {
+    return (
+      !(this.isQuiet && event === "consoleStreamOutput" && args[1] === "stdout") && super.emit(event, ...args)
+    );
+  }
+
   async forgetVariables(): Promise<void> {
     await Promise.allSettled(this.varMgr.takeAll().map((name) => this.sendCommand(`-var-delete ${name}`)));
   }

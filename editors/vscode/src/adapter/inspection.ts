@@ -75,7 +75,11 @@ export abstract class Inspection extends Base {
       source,
       Number(line ?? 0),
     );
-    return { ...shown, instructionPointerReference: addr };
+    return {
+      ...shown,
+      instructionPointerReference: addr,
+      presentationHint: func === "<kernel launch>" ? "label" : undefined,
+    };
   }
 
   /** A warp runs on after a bad address, and an editor shows an exception at the first frame with a source. */

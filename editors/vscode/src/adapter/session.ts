@@ -87,6 +87,7 @@ export class Session extends Execution {
     }
     await this.gdb.console(`target extended-remote ${path.join(folder, "socket")}`);
     await this.updateSituation();
+    this.gdb.isQuiet = false;
     this.sources = new Sources(this.gdb, configuration, this.situation.kind === "recording", folder);
     for (const command of initCommands) {
       await this.gdb.console(command);

@@ -30,12 +30,23 @@ function command<A>(name: string, run: (argument?: A) => Thenable<unknown>): vsc
   });
 }
 
+/** The editor adds an extension's view folded. After the first time, that is the user's choice. */
+function unfoldViewOnce(gpu: Gpu, state: vscode.Memento): vscode.Disposable {
+  return gpu.onDidChange(async () => {
+    if (gpu.isStopped && !state.get("hasUnfoldedView")) {
+      await state.update("hasUnfoldedView", true);
+      await vscode.commands.executeCommand("warpscope.gpu.focus", { preserveFocus: true });
+    }
+  });
+}
+
 export function activate(context: vscode.ExtensionContext): void {
   const gpu = new Gpu(context.subscriptions);
   const output = vscode.window.createOutputChannel("GPU Lanes");
   context.subscriptions.push(
     output,
     ...showFocus(gpu),
+    unfoldViewOnce(gpu, context.workspaceState),
     vscode.debug.registerDebugConfigurationProvider(DEBUG_TYPE, configurationProvider),
     vscode.window.registerTreeDataProvider("warpscope.gpu", new GpuView(gpu)),
     command("demo", () => start(launch("Demo", { file: context.asAbsolutePath("dist/partition.warps") }))),
