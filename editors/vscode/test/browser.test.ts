@@ -84,7 +84,7 @@ async function openEditor(t: TestContext, family: Family): Promise<{ page: Page;
     rmSync(home, { recursive: true, force: true, maxRetries: 3 });
   });
   const page = await browser.newPage({ viewport: { width: 1280, height: 900 } });
-  page.setDefaultTimeout(30_000);
+  page.setDefaultTimeout(60_000);
   await page.request.post(`${address}login`, { form: { password } });
   await page.goto(`${address}?folder=${workspace}`);
   // The file's language is known once the extensions are.

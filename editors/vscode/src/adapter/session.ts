@@ -67,7 +67,7 @@ export class Session extends Execution {
     const { hostOnly, source, ssh, logFile, initCommands = [] } = configuration;
     const gdbOptions = {
       gdb: find("gdb", configuration.gdb),
-      gdbArguments: ["-q"],
+      gdbArguments: ["-q", "-iex", "set charset UTF-8"],
       logFile,
       verbose: !!logFile,
     };
