@@ -48,8 +48,15 @@ fn read_lines(session: &Session, memory: Memory, range: Range<u64>) -> Vec<(u64,
         let read = read.or_else(|error| {
             if memory == Memory::Global { session.read(at, (end - at) as usize) } else { Err(error) }
         });
-        let Ok(part) = read else { break };
-        bytes.extend(part);
+        match read {
+            Ok(part) => bytes.extend(part),
+            // A dump's stack or parameters can start inside a line. No variable lies before them.
+            Err(_) if at < range.start && memory != Memory::Global => {
+                bytes.resize((range.start - start) as usize, 0)
+            }
+            Err(_) if at == range.start && memory != Memory::Global => return Vec::new(),
+            Err(_) => break,
+        }
     }
     lines_of(start..end).zip(bytes.chunks(LINE_SIZE as usize).map(Bytes::copy_from_slice)).collect()
 }
@@ -114,8 +121,12 @@ impl Sampler {
         else {
             return;
         };
-        if let Some(last) = cubin.function_at(entry.offset).and_then(|kernel| kernel.parameters.last()) {
-            self.note_memory(session, Memory::Parameters(warp), 0..u64::from(last.offset + last.size));
+        let parameters = cubin.function_at(entry.offset).map_or(&[][..], |kernel| &kernel.parameters);
+        if let Some((first, last)) = parameters.first().zip(parameters.last()) {
+            // A dump has nothing of their bank but the parameters.
+            let has_bank = session.gpu().read(Memory::Parameters(warp), 0, 4).is_ok();
+            let start = if has_bank { 0 } else { first.offset.into() };
+            self.note_memory(session, Memory::Parameters(warp), start..u64::from(last.offset + last.size));
         }
         let Ok(info) = cubin.debug_info() else { return };
         let variables = (0..).map(DieId).take_while(|&id| info.get(id).is_some());
@@ -208,11 +219,15 @@ impl Sampler {
         for (file, count) in lane.register_files() {
             let is_uniform = matches!(file, RegisterFile::Uniform | RegisterFile::UniformPredicate);
             let lanes = if is_uniform { LaneMask::only(lane.index) } else { warp.valid };
-            let values = match session.gpu().registers(warp.id, lanes, file, 0..count) {
-                // Older GPUs have no uniform registers.
-                Err(_) if is_uniform => continue,
-                values => values?,
-            };
+            let read = |count| Ok((count, session.gpu().registers(warp.id, lanes, file, 0..count)?));
+            // A dump leaves out the last two registers of a kernel, which the hardware keeps for itself.
+            let whole: Result<_> = read(count);
+            let (count, values) =
+                match whole.or_else(|error| if is_uniform { Err(error) } else { read(count - 2) }) {
+                    // Older GPUs have no uniform registers.
+                    Err(_) if is_uniform => continue,
+                    values => values?,
+                };
             for number in 0..count {
                 let mut column =
                     [if is_uniform { values[usize::from(number)] } else { 0 }; WARP_SIZE as usize];
