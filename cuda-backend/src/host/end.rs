@@ -1,6 +1,6 @@
 //! Detaching and killing.
 
-use nix::sys::signal::{Signal::SIGKILL, kill};
+use nix::sys::signal::{Signal::SIGKILL, kill, killpg};
 use nix::unistd::Pid;
 
 use super::memory::Lifted;
@@ -46,6 +46,10 @@ impl Process {
     fn terminate(&mut self) {
         if self.life == Life::Traced {
             let _ = kill(Pid::from_raw(self.pid.0), SIGKILL);
+            // A launched program leads a group of its own, and gets no chance to end its children.
+            if self.launched {
+                let _ = killpg(Pid::from_raw(self.pid.0), SIGKILL);
+            }
         }
         while self.life == Life::Traced && self.absorb_next().is_ok() {}
         self.life = Life::Gone;
