@@ -13,6 +13,7 @@ use warpscope_debugger::Target;
 use warpscope_debugger::backend::host::Streams;
 use warpscope_stub::{Server, Settings, gdb_script};
 
+use crate::gdb_batch::Batch;
 use crate::status::{CANNOT_DEBUG, WrongCall};
 use crate::target::TargetOptions;
 
@@ -82,7 +83,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
 
 /// `greeting` holds gdb commands to run before the user's.
 pub async fn start(
-    client: Client,
+    mut client: Client,
     target: &Target,
     host_only: bool,
     greeting: &[&str],
@@ -98,12 +99,12 @@ pub async fn start(
     let folder = crate::listen::private_folder()?;
     let listener = UnixListener::bind(folder.path().join("socket"))
         .context("cannot make a socket in the temporary folder")?;
-    let mut gdb = command(&client, target, &server, folder.path(), greeting)?
-        .kill_on_drop(true)
-        .spawn()
-        .with_context(|| {
-            format!("cannot start {}. Install gdb 13 or newer, or name one with --gdb", client.gdb.display())
-        })?;
+    let batch = if client.batch { Batch::prepare(&mut client.ex, folder.path())? } else { None };
+    let mut gdb = command(&client, target, &server, folder.path(), greeting)?;
+    batch.as_ref().inspect(|batch| batch.equip(&mut gdb));
+    let mut gdb = gdb.kill_on_drop(true).spawn().with_context(|| {
+        format!("cannot start {}. Install gdb 13 or newer, or name one with --gdb", client.gdb.display())
+    })?;
 
     let serving = async {
         while let Ok((socket, _)) = listener.accept().await {
@@ -117,7 +118,15 @@ pub async fn start(
         signal = crate::serve::termination() => return Ok(ExitCode::from(128 + signal?)),
     };
     let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
-    Ok(ExitCode::from(if server.gpu_was_unusable() { CANNOT_DEBUG } else { code }))
+    let failure = batch.filter(|_| code == 0).and_then(|batch| batch.failure(&server));
+    Ok(ExitCode::from(match failure {
+        _ if server.gpu_was_unusable() => CANNOT_DEBUG,
+        Some((status, reason)) => {
+            eprintln!("warpscope: {reason}. A script that expects this can end with `quit 0`");
+            status
+        }
+        None => code,
+    }))
 }
 
 fn command(

@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod editor;
 mod gdb;
+mod gdb_batch;
 mod inject;
 mod listen;
 mod record;

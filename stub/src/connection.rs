@@ -202,6 +202,10 @@ impl Connection<'_> {
                 inferior.recover()
             })
         });
+        if let (Next::Reply(reply), Some(_)) = (&next, inferior.session.live()) {
+            self.server.had_gpu_fault |= inferior.session.past_fault().is_some();
+            self.server.last_exit = reply.exit_or_crash();
+        }
         for message in std::mem::take(&mut inferior.execution.messages) {
             self.send(
                 format!("O{}", hex::encode(format!("warpscope: {}.\n", printable(&message)))).as_bytes(),

@@ -47,6 +47,18 @@ impl Dialect {
 }
 
 impl StopReply {
+    pub fn exit_or_crash(&self) -> Option<Exit> {
+        const CRASHES: [Signal; 5] =
+            [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGABRT];
+        match self {
+            Self::Exited(exit) => Some(*exit),
+            Self::Stopped(_, Reason::Signal(signal)) if CRASHES.contains(signal) => {
+                signals::from_gdb(*signal).map(Exit::Signal)
+            }
+            _ => None,
+        }
+    }
+
     pub fn stepped(thread: Thread) -> Self {
         Self::Stopped(thread, Reason::Signal(Signal::SIGTRAP))
     }

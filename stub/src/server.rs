@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use tempfile::TempDir;
-use warpscope_debugger::backend::host::{Launch, Signal, Streams, path_in};
+use warpscope_debugger::backend::host::{Exit, Launch, Signal, Streams, path_in};
 use warpscope_debugger::{Error, Result, Target};
 
 use crate::execution::Request;
@@ -45,6 +45,8 @@ pub struct Server {
     /// Why the last `run` or `attach` failed.
     pub(crate) start_failure: Option<String>,
     pub(crate) gpu_was_unusable: bool,
+    pub(crate) had_gpu_fault: bool,
+    pub(crate) last_exit: Option<Exit>,
 }
 
 impl Server {
@@ -78,6 +80,8 @@ impl Server {
             conditions: Vec::new(),
             start_failure: None,
             gpu_was_unusable: false,
+            had_gpu_fault: false,
+            last_exit: None,
         })
     }
 
@@ -99,6 +103,16 @@ impl Server {
     /// Whether a program has needed a GPU that could not be debugged.
     pub fn gpu_was_unusable(&self) -> bool {
         self.gpu_was_unusable
+    }
+
+    /// Whether a live program has had one, also if it has gone on since.
+    pub fn had_gpu_fault(&self) -> bool {
+        self.had_gpu_fault
+    }
+
+    /// How a live program ended by itself, or the signal of the crash that it last stopped at.
+    pub fn last_exit(&self) -> Option<Exit> {
+        self.last_exit
     }
 
     pub(crate) fn has_recording(&self) -> bool {
