@@ -52,6 +52,11 @@ impl Breakpoints {
         Some((*address, self.wanted.get(address).copied().or(for_launch)?))
     }
 
+    /// Whether the instruction is in a device's memory now.
+    pub fn is_armed(&self, address: CodeAddress) -> bool {
+        self.armed.values().any(|&(_, armed)| armed == address)
+    }
+
     pub fn forget_module(&mut self, module: ModuleId) {
         self.planted.retain(|_, holder| *holder != module);
     }

@@ -24,7 +24,7 @@ struct Launch {
 #[derive(Clone, Default)]
 pub(crate) struct Coverage {
     running: BTreeMap<GridId, Launch>,
-    ended: Vec<Launch>,
+    ended: Vec<(GridId, Launch)>,
     /// Whether a warp has been stepped since the whole GPU last ran.
     is_primed: bool,
 }
@@ -39,6 +39,13 @@ pub struct Doubt {
 impl Coverage {
     pub fn note_hit(&mut self, warp: &Warp, address: CodeAddress) {
         self.running.entry(warp.grid).or_default().hit.entry(address).or_default().insert(warp.block);
+    }
+
+    fn take_risky(&mut self, is_over: bool) -> impl Iterator<Item = (GridId, Launch)> {
+        if is_over {
+            self.ended.extend(std::mem::take(&mut self.running));
+        }
+        self.ended.drain(..).filter(|(_, launch)| launch.was_resumed_early)
     }
 }
 
@@ -91,17 +98,18 @@ impl Session {
         for launch in self.control.coverage.running.values_mut() {
             launch.was_resumed_early |= !launch.hit.is_empty() && !launch.has_all_started;
         }
-        self.control.coverage.ended.extend(earlier.into_values());
+        self.control.coverage.ended.extend(earlier);
         Ok(())
+    }
+
+    /// The launches in which hits can have been lost, once the program has ended.
+    pub(crate) fn take_risky_launches(&mut self) -> Vec<GridId> {
+        self.control.coverage.take_risky(true).map(|(grid, _)| grid).collect()
     }
 
     /// Of the launches that have ended since this was last asked. With `is_over`, all have.
     pub fn take_doubts(&mut self, is_over: bool) -> Vec<Doubt> {
-        let coverage = &mut self.control.coverage;
-        if is_over {
-            coverage.ended.extend(std::mem::take(&mut coverage.running).into_values());
-        }
-        let doubts = coverage.ended.drain(..).filter(|launch| launch.was_resumed_early).flat_map(|launch| {
+        let doubts = self.control.coverage.take_risky(is_over).flat_map(|(_, launch)| {
             launch.hit.into_iter().map(move |(address, blocks)| Doubt {
                 address,
                 blocks_seen: blocks.len(),

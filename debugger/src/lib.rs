@@ -29,6 +29,7 @@ mod solo;
 mod sources;
 mod spot;
 mod standstill;
+mod suggestion;
 
 pub use breakpoints::Mode;
 pub use code::{CodeAddress, CubinId};
@@ -46,6 +47,7 @@ pub use settings::Settings;
 pub use sources::is_users_file;
 pub use spot::Spot;
 pub use standstill::{Loop, Standstill};
+pub use suggestion::closest;
 pub use warpscope_backend as backend;
 pub use warpscope_backend::{Error, Result};
 pub use warpscope_cubin as cubin;

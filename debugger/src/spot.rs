@@ -1,13 +1,16 @@
 //! Places in the source as users name them.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::fmt;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::str::FromStr;
 
 use warpscope_cubin::{CodeOffset, Cubin, Function, short_name};
 
 use crate::code::{CodeAddress, CubinId};
+use crate::expression::call_at;
 use crate::session::Session;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,32 +41,67 @@ impl fmt::Display for Spot {
     }
 }
 
+fn is_named(symbol: &str, wanted: &str) -> bool {
+    // Demangling the 20,000 functions of a large job takes a second.
+    if !symbol
+        .contains(wanted.split('<').next().and_then(|name| name.rsplit("::").next()).unwrap_or_default())
+    {
+        return false;
+    }
+    let name = short_name(symbol);
+    let plain = name.split('<').next().unwrap_or_default();
+    [symbol, &name, plain].contains(&wanted) || plain.ends_with(&format!("::{wanted}"))
+}
+
 impl Spot {
+    /// Which of the calls that are under way at an instruction is at this place, from the innermost inlined one.
+    pub(crate) fn depth_at(&self, cubin: &Cubin, pc: CodeOffset) -> Option<usize> {
+        let frames = cubin.source_frames(pc);
+        match self {
+            Self::Line(file, line) => {
+                frames.iter().position(|frame| frame.line == *line && frame.file.ends_with(file))
+            }
+            Self::Function(wanted) if frames.is_empty() => {
+                is_named(&cubin.function_at(pc)?.name, wanted).then_some(0)
+            }
+            Self::Function(wanted) => frames.iter().position(|frame| is_named(frame.function, wanted)),
+        }
+    }
+
+    /// The first instruction of each copy of this place, with its depth, so that a lane meets one each time it
+    /// comes by. Unlike [`Session::addresses_of`], it leaves out the returns to a line, and finds inlined functions.
+    pub(crate) fn entrances(&self, cubin: &Rc<Cubin>) -> Vec<(CodeOffset, usize)> {
+        let Ok(lines) = cubin.lines() else { return Vec::new() };
+        if matches!(self, Self::Line(file, _) if !lines.files().iter().any(|known| known.ends_with(file))) {
+            return Vec::new();
+        }
+        let mut found = Vec::new();
+        for function in cubin.functions() {
+            if matches!(self, Self::Function(wanted) if is_named(&function.name, wanted)) {
+                let start = cubin.body_start(function);
+                found.push((start, cubin.source_frames(start).len().saturating_sub(1)));
+                continue;
+            }
+            let mut copies = HashSet::new();
+            for row in lines.rows(&function.range) {
+                let Some(depth) = self.depth_at(cubin, row.address) else { continue };
+                let optimized = std::iter::successors(row.inlined, |&id| lines.call(id).caller).nth(depth);
+                if copies.insert((optimized, call_at(cubin, row.address, depth))) {
+                    found.push((row.address, depth));
+                }
+            }
+        }
+        found
+    }
+
     fn offsets_in(&self, cubin: &Cubin, function: &Function) -> Vec<CodeOffset> {
         match self {
-            // Demangling the 20,000 functions of a large job takes a second.
-            Self::Function(wanted)
-                if !function.name.contains(
-                    wanted.split('<').next().and_then(|name| name.rsplit("::").next()).unwrap_or_default(),
-                ) =>
-            {
-                Vec::new()
-            }
             Self::Function(wanted) => {
-                let name = short_name(&function.name);
-                let plain = name.split('<').next().unwrap_or_default();
-                let is_named = [&function.name[..], &name, plain].contains(&&wanted[..])
-                    || plain.ends_with(&format!("::{wanted}"));
-                is_named.then(|| cubin.body_start(function)).into_iter().collect()
+                is_named(&function.name, wanted).then(|| cubin.body_start(function)).into_iter().collect()
             }
-            Self::Line(file, line) => {
+            Self::Line(..) => {
                 let Ok(lines) = cubin.lines() else { return Vec::new() };
-                let is_on_line = |pc| {
-                    cubin
-                        .source_frames(pc)
-                        .iter()
-                        .any(|frame| frame.line == *line && frame.file.ends_with(file))
-                };
+                let is_on_line = |pc| self.depth_at(cubin, pc).is_some();
                 let starts = lines.rows(&function.range).iter().map(|row| row.address);
                 starts.filter(|&pc| is_on_line(pc) && !is_on_line(pc.previous())).collect()
             }
@@ -90,12 +128,14 @@ impl Session {
         cubins.flat_map(|cubin| self.addresses_of(spot, cubin)).collect()
     }
 
+    /// All that have been read so far.
+    pub(crate) fn cubins_with_code(&self) -> Vec<Rc<Cubin>> {
+        (0..).map_while(|id| self.cubin(CubinId(id))).filter(|cubin| !cubin.functions().is_empty()).collect()
+    }
+
     /// Why a breakpoint at `spot` found no GPU code in anything that the program has loaded.
     pub fn why_unbound(&self, spot: &Spot) -> String {
-        let cubins: Vec<_> = (0..)
-            .map_while(|id| self.cubin(CubinId(id)))
-            .filter(|cubin| !cubin.functions().is_empty())
-            .collect();
+        let cubins = self.cubins_with_code();
         let without_lines = cubins.iter().filter(|cubin| !cubin.has_lines()).count();
         match spot {
             _ if cubins.is_empty() => "the program loaded no GPU code".into(),

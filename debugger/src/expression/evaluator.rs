@@ -3,6 +3,7 @@
 use warpscope_backend::{Dim3, Register};
 
 use super::arithmetic::{Integer, Number, needs_integers};
+use super::memo::Memo;
 use super::syntax::{Binary, Coordinate, Form, Node, Unary};
 use super::types::{Member, Type};
 use super::value::{MAX_SIZE, Value};
@@ -16,11 +17,13 @@ thread_local! {
 
 #[derive(Clone, Copy)]
 pub(super) struct Evaluator<'e> {
-    lane: &'e Lane<'e>,
+    /// `None` before any lane exists. Its coordinates are zero then.
+    lane: Option<&'e Lane<'e>>,
     /// `None` where only the type of the result matters. Nothing is read then, and all reads give zero.
     frame: Option<&'e Frame<'e>>,
     bindings: &'e [Binding],
     wants_value: bool,
+    memo: Option<&'e Memo>,
 }
 
 fn wrong_type(action: &'static str, of: &Type) -> ExpressionError {
@@ -41,12 +44,21 @@ fn element_of(operand: &Operand) -> Option<Type> {
 
 impl<'e> Evaluator<'e> {
     pub fn in_frame(frame: &'e Frame<'e>, bindings: &'e [Binding]) -> Self {
-        Self { lane: frame.lane, frame: Some(frame), bindings, wants_value: true }
+        Self { lane: Some(frame.lane), frame: Some(frame), bindings, wants_value: true, memo: None }
+    }
+
+    pub fn remembering(self, memo: &'e Memo) -> Self {
+        Self { memo: Some(memo), ..self }
+    }
+
+    /// Finds the mistakes that the types alone show.
+    pub fn of_types(bindings: &'e [Binding]) -> Self {
+        Self { lane: None, frame: None, bindings, wants_value: false, memo: None }
     }
 
     /// Good for [`Self::rules_out`] only.
     pub fn of_coordinates(lane: &'e Lane<'e>) -> Self {
-        Self { lane, frame: None, bindings: &[], wants_value: true }
+        Self { lane: Some(lane), frame: None, bindings: &[], wants_value: true, memo: None }
     }
 
     fn for_type(self) -> Self {
@@ -82,11 +94,18 @@ impl<'e> Evaluator<'e> {
         self.load(self.named(binding)?)
     }
 
+    fn fetch(self, lane: &Lane, address: u64, length: usize) -> crate::Result<Vec<u8>> {
+        match self.memo {
+            Some(memo) => memo.read(lane, address, length),
+            None => lane.read_exact(address, length),
+        }
+    }
+
     fn read(self, address: u64, length: u64) -> Result<Vec<u8>> {
         match self.frame {
             _ if length > MAX_SIZE => Err(ExpressionError::TooLarge(length)),
             None => Ok(vec![0; length as usize]),
-            Some(_) => self.lane.read_exact(address, length as usize).map_err(|error| match error {
+            Some(frame) => self.fetch(frame.lane, address, length as usize).map_err(|error| match error {
                 Error::Missing(_) | Error::Driver { .. } => ExpressionError::Unreadable(address),
                 other => other.into(),
             }),
@@ -121,7 +140,7 @@ impl<'e> Evaluator<'e> {
         }
     }
 
-    fn operand(self, node: &Node) -> Result<Operand> {
+    pub fn operand(self, node: &Node) -> Result<Operand> {
         let operand = match &node.form {
             Form::Constant(value) => Ok(value.clone().into()),
             Form::Name(index) => self.named(&self.bindings[*index]),
@@ -136,6 +155,7 @@ impl<'e> Evaluator<'e> {
                 self.chain(node, *decided_by, operands).map(Operand::from)
             }
             Form::Conditional(parts) => self.conditional(parts),
+            Form::Closeness(parts) => self.closeness(parts),
             Form::Index(pair) => self.index(pair),
             Form::Repeat(pair) => self.repeat(pair),
             Form::Member(inner, name) => self.operand(inner).and_then(|whole| self.member(whole, name)),
@@ -155,23 +175,30 @@ impl<'e> Evaluator<'e> {
 
     fn named(self, binding: &Binding) -> Result<Operand> {
         let find = |variable: &Variable| match self.frame {
-            Some(frame) => variable.find(frame),
+            Some(frame) => variable.find(frame, &|address| self.fetch(frame.lane, address, 4)),
             None => Ok(Operand::InMemory(variable.of.clone(), 0)),
         };
         match binding {
             Binding::Variable(variable) => find(variable),
             Binding::Member(this, name) => self.member(find(this)?, name),
             Binding::Constant(value) => Ok(value.clone().into()),
-            Binding::RawParameter(number) => raw_parameter(self.lane, *number),
+            Binding::RawParameter(number) => {
+                raw_parameter(self.lane.ok_or(ExpressionError::NoAddress)?, *number)
+            }
         }
     }
 
     fn coordinate(self, which: Coordinate) -> Operand {
-        let (grid, block) = (&self.lane.grid, self.lane.warp.block);
+        let Dim3 { x, y, z } = self.lane.map(|lane| Self::coordinate_of(lane, which)).unwrap_or_default();
+        Value { of: DIM3.with(Type::clone), bytes: [x, y, z].map(u32::to_le_bytes).concat() }.into()
+    }
+
+    fn coordinate_of(lane: &Lane, which: Coordinate) -> Dim3 {
+        let (grid, block) = (&lane.grid, lane.warp.block);
         let Dim3 { x, y, z } = grid.cluster_size;
         let cluster = Dim3 { x: x.max(1), y: y.max(1), z: z.max(1) };
-        let Dim3 { x, y, z } = match which {
-            Coordinate::Thread => self.lane.thread().thread,
+        match which {
+            Coordinate::Thread => lane.thread().thread,
             Coordinate::Block => block,
             Coordinate::BlockSize => grid.block_size,
             Coordinate::GridSize => grid.size,
@@ -179,8 +206,7 @@ impl<'e> Evaluator<'e> {
                 Dim3 { x: block.x / cluster.x, y: block.y / cluster.y, z: block.z / cluster.z }
             }
             Coordinate::ClusterSize => cluster,
-        };
-        Value { of: DIM3.with(Type::clone), bytes: [x, y, z].map(u32::to_le_bytes).concat() }.into()
+        }
     }
 
     fn register(self, register: Register) -> Result<Operand> {
@@ -263,6 +289,15 @@ impl<'e> Evaluator<'e> {
             return Ok(self.number(taken)?.alongside(self.for_type().number(other)?).into());
         }
         Ok(taken)
+    }
+
+    /// An infinity is close only to itself, and a NaN to nothing.
+    fn closeness(self, parts: &[Node; 4]) -> Result<Operand> {
+        let [found, wanted, relative, absolute] =
+            parts.each_ref().map(|part| self.number(self.operand(part)?).map(Number::to_f64));
+        let (found, wanted) = (found?, wanted?);
+        let (distance, tolerance) = ((found - wanted).abs(), absolute? + relative? * wanted.abs());
+        Ok((found == wanted || distance.is_finite() && distance <= tolerance).into())
     }
 
     fn index(self, [array, index]: &[Node; 2]) -> Result<Operand> {

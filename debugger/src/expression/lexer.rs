@@ -51,6 +51,11 @@ pub(super) fn tokens(text: &str) -> Result<Vec<&str>> {
     Ok(tokens)
 }
 
+/// `token` is one of the [`tokens`] of `text`.
+pub(super) fn offset_in(text: &str, token: &str) -> usize {
+    token.as_ptr().addr() - text.as_ptr().addr()
+}
+
 fn end_of_number(text: &str) -> Option<usize> {
     let is_hex = text.starts_with("0x") || text.starts_with("0X");
     let continues = |&(at, character): &(usize, char)| match character {

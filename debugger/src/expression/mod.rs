@@ -7,7 +7,10 @@ mod folding;
 mod lane_sets;
 mod lexer;
 mod listing;
+mod memo;
+mod mistake;
 mod parser;
+mod probe;
 mod scope;
 mod survey;
 mod syntax;
@@ -24,8 +27,12 @@ use std::rc::Rc;
 
 use evaluator::Evaluator;
 pub use listing::NamedValue;
+pub(crate) use memo::Memo;
+pub use mistake::Mistake;
+pub(crate) use probe::Probe;
 use scope::Scopes;
-pub(crate) use survey::Survey;
+pub(crate) use scope::call_at;
+pub(crate) use survey::{Survey, counted};
 use syntax::Tree;
 pub use value::Value;
 use variable::Binding;
@@ -64,6 +71,13 @@ pub enum ExpressionError {
     Machine(String),
 }
 
+impl ExpressionError {
+    /// Whether the expression is to blame, rather than the state of a lane.
+    pub(crate) fn is_mistake(&self) -> bool {
+        matches!(self, Self::NoSymbol(_) | Self::NoMember { .. } | Self::WrongType { .. } | Self::TooLarge(_))
+    }
+}
+
 impl From<crate::Error> for ExpressionError {
     fn from(error: crate::Error) -> Self {
         Self::Machine(error.to_string())
@@ -82,8 +96,14 @@ pub struct Expression {
 
 impl Expression {
     pub fn parse(text: &str) -> Result<Self> {
-        let tree = Rc::new(parser::parse(text)?);
-        Ok(Self { text: text.trim().to_owned(), tree, scopes: RefCell::default() })
+        Self::parse_located(text).map_err(|mistake| mistake.error)
+    }
+
+    /// Offsets count from the first character that is not white space.
+    pub fn parse_located(text: &str) -> std::result::Result<Self, Mistake> {
+        let text = text.trim();
+        let tree = parser::parse(text).map_err(|(error, offset)| Mistake::of_syntax(error, text, offset))?;
+        Ok(Self { text: text.to_owned(), tree: Rc::new(tree), scopes: RefCell::default() })
     }
 
     pub fn evaluate(&self, frame: &Frame) -> Result<Value> {

@@ -1,6 +1,7 @@
 //! C's grammar of expressions, without those that change anything.
 
 use std::cmp::Ordering::{Equal, Greater, Less};
+use std::ops::Range;
 use std::rc::Rc;
 
 use warpscope_backend::{Register, RegisterFile, WARP_SIZE};
@@ -13,6 +14,8 @@ use super::value::Value;
 use super::{ExpressionError, Result};
 
 pub(super) const MAX_DEPTH: usize = 100;
+/// Those of `isclose` in NumPy and PyTorch: relative, then absolute.
+const DEFAULT_TOLERANCES: [f64; 2] = [1e-5, 1e-8];
 
 #[derive(Clone, Copy)]
 enum Infix {
@@ -61,15 +64,25 @@ fn prefix(token: &str) -> Option<Unary> {
     })
 }
 
+pub(super) const FUNCTIONS: [&str; 6] = ["isnan", "isinf", "isfinite", "isclose", "abs", "fabs"];
+
 fn function(name: &str) -> Result<Unary> {
     Ok(match name.strip_prefix("std::").unwrap_or(name) {
         "isnan" | "__hisnan" => Unary::IsNan,
         "isinf" => Unary::IsInfinite,
         "isfinite" => Unary::IsFinite,
         "abs" | "fabs" | "fabsf" => Unary::Magnitude,
-        _ => return Err(syntax_error(name, "isnan, isinf, isfinite, abs or fabs, the only functions")),
+        _ => {
+            return Err(syntax_error(
+                name,
+                "isnan, isinf, isfinite, isclose, abs or fabs, the only functions",
+            ));
+        }
     })
 }
+
+pub(super) const COORDINATES: [&str; 7] =
+    ["threadIdx", "blockIdx", "blockDim", "gridDim", "clusterIdx", "clusterDim", "warpSize"];
 
 fn built_in(name: &str) -> Option<Form> {
     Some(match name {
@@ -105,20 +118,28 @@ fn node(form: Form) -> Result<Node> {
     Some(Node::new(form)).filter(|node| node.depth <= MAX_DEPTH).ok_or(ExpressionError::TooDeep)
 }
 
-pub(super) fn parse(text: &str) -> Result<Tree> {
-    let tokens = lexer::tokens(text)?;
-    let mut parser = Parser { rest: &tokens, names: Vec::new(), nesting: 0 };
-    let root = parser.conditional()?;
-    match parser.peek() {
-        "" => Ok(Tree { root, names: parser.names }),
-        "=" => Err(syntax_error("=", "`==`, since nothing can be assigned here")),
-        other => Err(syntax_error(other, "an operator")),
-    }
+/// An error comes with its offset in `text`.
+pub(super) fn parse(text: &str) -> std::result::Result<Tree, (ExpressionError, usize)> {
+    let tokens = lexer::tokens(text).map_err(|error| (error, 0))?;
+    let (names, terms) = (Vec::new(), Vec::new());
+    let mut parser = Parser { text, rest: &tokens, taken: &text[..0], names, terms, nesting: 0 };
+    let error = match (parser.conditional(), parser.peek()) {
+        (Ok(root), "") => return Ok(Tree { root, names: parser.names, terms: parser.terms }),
+        (Ok(_), "=") => syntax_error("=", "`==`, since nothing can be assigned here"),
+        (Ok(_), other) => syntax_error(other, "an operator"),
+        (Err(error), _) => error,
+    };
+    Err((error, parser.position()))
 }
 
+/// After an error, it stands before the token that is to blame.
 struct Parser<'t> {
+    text: &'t str,
     rest: &'t [&'t str],
+    /// The token before `rest`.
+    taken: &'t str,
     names: Vec<String>,
+    terms: Vec<Range<usize>>,
     nesting: usize,
 }
 
@@ -129,7 +150,17 @@ impl<'t> Parser<'t> {
     }
 
     fn take(&mut self) -> &'t str {
-        self.rest.split_off_first().copied().unwrap_or_default()
+        self.taken = self.rest.split_off_first().copied().unwrap_or(self.taken);
+        self.taken
+    }
+
+    fn position(&self) -> usize {
+        self.rest.first().map_or(self.text.trim_end().len(), |token| lexer::offset_in(self.text, token))
+    }
+
+    /// From `start` to the end of what has been taken.
+    fn stretch(&self, start: usize) -> Range<usize> {
+        start..start.max(lexer::offset_in(self.text, self.taken) + self.taken.len())
     }
 
     fn accept(&mut self, token: &str) -> bool {
@@ -165,10 +196,15 @@ impl<'t> Parser<'t> {
 
     /// Takes the operators that bind more tightly than `floor`.
     fn binary(&mut self, floor: u8) -> Result<Node> {
+        let start = self.position();
         let mut left = self.unary()?;
         while let Some((operator, strength)) = infix(self.peek()).filter(|&(_, strength)| strength > floor) {
+            let compares = matches!(operator, Infix::Comparison(_));
+            self.terms.extend(compares.then_some(self.stretch(start)));
             self.take();
+            let middle = self.position();
             left = join(operator, [left, self.nested(|parser| parser.binary(strength))?])?;
+            self.terms.extend(compares.then_some(self.stretch(middle)));
         }
         Ok(left)
     }
@@ -178,6 +214,7 @@ impl<'t> Parser<'t> {
             return node(Form::Cast(target, Box::new(self.nested(Self::unary)?)));
         }
         let Some(operator) = prefix(self.peek()) else { return self.postfix() };
+        let start = self.position();
         self.take();
         if operator == Unary::SizeOf
             && let Some(measured) = self.type_in_parentheses()
@@ -186,7 +223,9 @@ impl<'t> Parser<'t> {
                 Number::whole(measured.size().into(), Integer::UNSIGNED_LONG).into(),
             ));
         }
-        node(Form::Unary(operator, Box::new(self.nested(Self::unary)?)))
+        let inner = self.nested(Self::unary)?;
+        self.terms.extend((operator == Unary::Dereference).then_some(self.stretch(start)));
+        node(Form::Unary(operator, Box::new(inner)))
     }
 
     /// Takes nothing unless there is one.
@@ -201,11 +240,12 @@ impl<'t> Parser<'t> {
         // Nothing is converted to a narrow float, and `(half)` is more likely a variable.
         let is_usable = stars > 0 || target.is_number() && !matches!(target, Type::Narrow(_));
         (is_usable && stars <= MAX_DEPTH).then_some(())?;
-        self.rest = rest;
+        (self.rest, self.taken) = (rest, inside[length]);
         Some((0..stars).fold(target, |target, _| Type::Pointer(Rc::new(target))))
     }
 
     fn postfix(&mut self) -> Result<Node> {
+        let (start, is_enclosed) = (self.position(), self.peek() == "(");
         let mut operand = self.primary()?;
         loop {
             operand = if self.accept("[") {
@@ -213,36 +253,67 @@ impl<'t> Parser<'t> {
             } else if self.accept(".") || self.accept("->") {
                 node(Form::Member(Box::new(operand), self.name()?.to_owned()))?
             } else {
+                let is_term = match operand.form {
+                    Form::Name(_) | Form::Coordinate(_) | Form::Register(_) => !is_enclosed,
+                    ref other => matches!(other, Form::Index(_) | Form::Member(..)),
+                };
+                self.terms.extend(is_term.then_some(self.stretch(start)));
                 return Ok(operand);
             };
         }
     }
 
     fn name(&mut self) -> Result<&'t str> {
-        let token = self.take();
-        if is_name(token) { Ok(token) } else { Err(syntax_error(token, "a name")) }
+        if is_name(self.peek()) { Ok(self.take()) } else { Err(syntax_error(self.peek(), "a name")) }
     }
 
     fn primary(&mut self) -> Result<Node> {
         if is_name(self.peek()) || self.peek() == "::" {
             return self.named();
         }
-        match self.take() {
-            "(" => self.enclosed("`)`"),
-            token if is_number(token) => node(Form::Constant(lexer::number(token)?)),
-            token if token.starts_with('\'') => node(Form::Constant(lexer::character(token)?)),
-            token if token.starts_with('$') => node(Form::Register(register(token)?)),
-            token => Err(syntax_error(token, "a value")),
+        if self.accept("(") {
+            return self.enclosed("`)`");
         }
+        let form = match self.peek() {
+            token if is_number(token) => Form::Constant(lexer::number(token)?),
+            token if token.starts_with('\'') => Form::Constant(lexer::character(token)?),
+            token if token.starts_with('$') => Form::Register(register(token)?),
+            token => return Err(syntax_error(token, "a value")),
+        };
+        self.take();
+        node(form)
+    }
+
+    /// The arguments of `isclose`.
+    fn closeness(&mut self) -> Result<Node> {
+        let mut compared = |after| {
+            let start = self.position();
+            let operand = self.nested(Self::conditional)?;
+            self.terms.push(self.stretch(start));
+            if after { self.expect("`,`").map(|()| operand) } else { Ok(operand) }
+        };
+        let (found, wanted) = (compared(true)?, compared(false)?);
+        let mut tolerance = |default| match self.accept(",") {
+            true => self.nested(Self::conditional),
+            false => node(Form::Constant(Number::Double(default).into())),
+        };
+        let (relative, absolute) = (tolerance(DEFAULT_TOLERANCES[0])?, tolerance(DEFAULT_TOLERANCES[1])?);
+        self.expect("`)`")?;
+        node(Form::Closeness(Box::new([found, wanted, relative, absolute])))
     }
 
     fn named(&mut self) -> Result<Node> {
+        let from_name = self.rest;
         let mut name = if self.peek() == "::" { String::new() } else { self.name()?.to_owned() };
         while self.accept("::") {
             name = format!("{name}::{}", self.name()?);
         }
         if self.accept("(") {
-            return node(Form::Unary(function(&name)?, Box::new(self.enclosed("`)`")?)));
+            if name == "isclose" {
+                return self.closeness();
+            }
+            let function = function(&name).inspect_err(|_| self.rest = from_name)?;
+            return node(Form::Unary(function, Box::new(self.enclosed("`)`")?)));
         }
         node(built_in(&name).unwrap_or_else(|| {
             Form::Name(self.names.iter().position(|known| *known == name).unwrap_or_else(|| {

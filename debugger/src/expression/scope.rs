@@ -46,6 +46,11 @@ impl Scopes {
         first_complete(&self.calls[..=self.just_starting])
     }
 
+    /// Depth 0 is the innermost call.
+    pub fn at_depth(&self, depth: usize) -> Result<&[Binding]> {
+        first_complete(&self.calls[depth.min(self.calls.len() - 1)..][..1])
+    }
+
     pub fn nearest(&self) -> Result<&[Binding]> {
         first_complete(&self.calls)
     }
@@ -75,6 +80,20 @@ pub(super) fn declared_at(cubin: &Rc<Cubin>, pc: CodeOffset) -> Vec<Vec<Declared
         .collect()
     };
     finder.calls().iter().map(of_call).collect()
+}
+
+/// The entry of the call at `depth`, which tells two inlined copies of a function apart. There is none without `-G`.
+pub(crate) fn call_at(cubin: &Rc<Cubin>, pc: CodeOffset, depth: usize) -> Option<DieId> {
+    Finder { cubin, info: cubin.debug_info().ok()?, pc }.calls().get(depth)?.first().copied()
+}
+
+/// The names of the variables that the call at `depth` can see: its own, then those outside any function.
+pub(super) fn names_at(cubin: &Rc<Cubin>, pc: CodeOffset, depth: usize) -> [Vec<String>; 2] {
+    let Ok(info) = cubin.debug_info() else { return Default::default() };
+    let own = declared_at(cubin, pc).into_iter().nth(depth).unwrap_or_default();
+    let outside = info.units().iter().flat_map(|unit| &info[unit.root].children);
+    let outside = outside.filter(|&&id| is_variable(info[id].tag)).filter_map(|&id| info.name(id));
+    [own.into_iter().map(|variable| variable.name).collect(), outside.map(Into::into).collect()]
 }
 
 fn is_variable(tag: gimli::DwTag) -> bool {

@@ -53,12 +53,8 @@ impl Survey {
             survey.add(session, expression, of_launch, launch)?;
         }
         let mut errors = survey.launches.iter().flat_map(|launch| &launch.failures).map(|(error, _)| error);
-        let is_mistake = |error: &ExpressionError| {
-            use ExpressionError::{NoMember, NoSymbol, TooLarge, WrongType};
-            matches!(error, NoSymbol(_) | NoMember { .. } | WrongType { .. } | TooLarge(_))
-        };
-        let is_hopeless =
-            survey.launches.iter().all(|launch| launch.samples.is_empty()) && errors.clone().all(is_mistake);
+        let is_hopeless = survey.launches.iter().all(|launch| launch.samples.is_empty())
+            && errors.clone().all(ExpressionError::is_mistake);
         match errors.next() {
             Some(error) if is_hopeless => Err(error.clone()),
             _ => Ok(survey),
@@ -137,7 +133,7 @@ fn failure_row((error, lanes): &(ExpressionError, Vec<Position>)) -> Row {
     Row { lanes: lanes.clone(), text: text.into(), rounds: 0 }
 }
 
-fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

@@ -1,6 +1,7 @@
 //! A parsed expression.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use warpscope_backend::Register;
 
@@ -11,6 +12,8 @@ pub(super) struct Tree {
     pub root: Node,
     /// The names that debug information has to explain.
     pub names: Vec<String>,
+    /// Where in the text the parts are whose values explain the result, in the order in which they end.
+    pub terms: Vec<Range<usize>>,
 }
 
 pub(super) struct Node {
@@ -35,6 +38,8 @@ pub(super) enum Form {
         operands: Vec<Node>,
     },
     Conditional(Box<[Node; 3]>),
+    /// `isclose`: two numbers, a relative and an absolute tolerance.
+    Closeness(Box<[Node; 4]>),
     Index(Box<[Node; 2]>),
     /// gdb's `first@count`.
     Repeat(Box<[Node; 2]>),
@@ -84,15 +89,22 @@ pub(super) enum Binary {
 /// The outcomes for which a comparison is true. `None` is that of a NaN.
 pub(super) type Comparison = &'static [Option<Ordering>];
 
-impl Node {
-    pub fn new(form: Form) -> Self {
-        let operands: &[Node] = match &form {
+impl Form {
+    pub fn operands(&self) -> &[Node] {
+        match self {
             Form::Constant(_) | Form::Name(_) | Form::Coordinate(_) | Form::Register(_) => &[],
             Form::Unary(_, one) | Form::Member(one, _) | Form::Cast(_, one) => std::slice::from_ref(one),
             Form::Binary(_, two) | Form::Comparison(_, two) | Form::Index(two) | Form::Repeat(two) => &**two,
             Form::Conditional(three) => &**three,
+            Form::Closeness(four) => &**four,
             Form::Chain { operands, .. } => operands,
-        };
+        }
+    }
+}
+
+impl Node {
+    pub fn new(form: Form) -> Self {
+        let operands = form.operands();
         let reads = match &form {
             Form::Name(_) | Form::Register(_) | Form::Index(_) | Form::Unary(Unary::Dereference, _) => true,
             Form::Member(whole, _) => !matches!(whole.form, Form::Coordinate(_)),

@@ -32,6 +32,9 @@ impl<T: Into<Value>> From<T> for Operand {
     }
 }
 
+/// Reads the four bytes at a generic address.
+type ReadWord<'r> = &'r dyn Fn(u64) -> crate::Result<Vec<u8>>;
+
 pub(super) enum Binding {
     Variable(Variable),
     /// A member of `*this`.
@@ -77,10 +80,10 @@ impl Variable {
         Self { name: name.to_owned(), id, of, storage: cubin.locate(id, pc), frame_base }
     }
 
-    pub fn find(&self, frame: &Frame) -> Result<Operand> {
+    pub fn find(&self, frame: &Frame, read_word: ReadWord) -> Result<Operand> {
         let gone = || ExpressionError::OptimizedOut(self.name.clone());
         let storage = self.storage.as_ref().ok_or_else(gone)?;
-        let mut bytes = match self.shortcut(frame, storage) {
+        let mut bytes = match self.shortcut(frame, storage, read_word) {
             Some(bytes) => bytes,
             None => frame.value_or_address(self.id).map_err(|error| match error {
                 Error::Missing(_) => gone(),
@@ -95,7 +98,7 @@ impl Variable {
     }
 
     /// [`Frame::value_or_address`] for the usual cases, without locating the variable again for each lane.
-    fn shortcut(&self, frame: &Frame, storage: &Storage) -> Option<Vec<u8>> {
+    fn shortcut(&self, frame: &Frame, storage: &Storage, read_word: ReadWord) -> Option<Vec<u8>> {
         let lane = frame.lane;
         (frame.level == 0 && !lane.is_in_driver()).then_some(())?;
         let register = |number| lane.register(Register { file: RegisterFile::General, number }).ok();
@@ -104,9 +107,7 @@ impl Variable {
         };
         let word = |copies: &Vec<Slot>| match *copies.first()? {
             Slot::Register(number) => register(number).map(u32::to_le_bytes),
-            Slot::Stack { base, offset } => {
-                lane.read_exact(local(base, offset.into())?, 4).ok()?.try_into().ok()
-            }
+            Slot::Stack { base, offset } => read_word(local(base, offset.into())?).ok()?.try_into().ok(),
             _ => None,
         };
         let address = match storage {

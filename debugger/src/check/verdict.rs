@@ -1,0 +1,207 @@
+//! Decides whether a check has passed, and words its failures.
+
+use warpscope_backend::Grid;
+
+use super::binding::{Site, has_variables, short};
+use super::checker::is_still;
+use super::evidence::{Claim, Evidence, First};
+use super::outcome::{Case, Ending, Excerpt, Failure, Hits};
+use super::script::{Check, Clause, Flaw};
+use super::tally::{MAX_LOG_ROWS, Tally};
+use crate::expression::{ExpressionError, counted};
+use crate::{CodeAddress, Session, printable};
+
+/// How many lines are shown on each side of a failure's own.
+const CONTEXT_LINES: u32 = 2;
+
+pub(super) struct Circumstances<'c> {
+    pub session: &'c Session,
+    pub ending: &'c Ending,
+    /// The launches whose blocks can have passed a breakpoint unseen, with the starts of their kernels.
+    pub risky: Vec<(Grid, Option<CodeAddress>)>,
+    /// Whether lanes have reached any check of the script.
+    pub has_seen_lanes: bool,
+}
+
+impl Circumstances<'_> {
+    pub fn judge(&self, mut tally: Tally) -> Case {
+        let (check, doubt) = (&tally.check, self.doubt(&tally));
+        let hits = Hits { count: tally.hits, is_lower_bound: doubt.is_some() || tally.is_at_limit() };
+        let bound = if hits.is_lower_bound { "at least " } else { "" };
+        let mut summary = format!("{bound}{}", counted(hits.count as usize, "hit"));
+        if let Some(place) = tally.binding.spots.first().map(short).filter(|place| *place != check.name) {
+            summary += &format!(" at {place}");
+        }
+        let mut notes: Vec<String> = doubt.into_iter().collect();
+        notes.extend(
+            tally.is_at_limit().then(|| "it was removed at its limit, so later lanes were not tested".into()),
+        );
+        if hits.count > MAX_LOG_ROWS as u64 && !check.log.is_empty() {
+            notes.push(format!("only the first {MAX_LOG_ROWS} hits were logged"));
+        }
+        if hits.count > 0
+            && tally.binding.entrances.iter().any(|(&at, &depth)| !has_variables(self.session, (at, depth)))
+        {
+            notes.push("this code was built without -G. Hits are counted at the line's first instruction, which the compiler may have moved out of a loop or a branch".into());
+        }
+
+        let arrived = tally.arrived();
+        let idle = self.idleness(&tally, arrived);
+        let miscount = if idle.is_none() { miscount(&tally.check, hits, &summary) } else { None };
+        let claims = (std::mem::take(&mut tally.evidence).into_iter())
+            .filter_map(|((claim, _), evidence)| self.explain(&tally, claim, evidence, arrived));
+        let failures = claims.chain(idle).chain(miscount).collect();
+        tally.log.sort_by_key(|row| row.thread);
+        let mut case = Case {
+            name: printable(&tally.check.name),
+            origin: tally.check.at.1,
+            summary,
+            is_skipped: false,
+            hits: Some(hits),
+            failures,
+            notes,
+            log: tally.log,
+            snapshot: None,
+            spans_launches: tally.arrivals.len() > 1,
+        };
+        if let Some((_, saved)) = tally.snapshot {
+            case.keep_snapshot(saved);
+        }
+        case
+    }
+
+    /// A risky launch is above suspicion if it cannot get here, or if each of its blocks came equally often.
+    fn doubt(&self, tally: &Tally) -> Option<String> {
+        let can_reach = |kernel: Option<CodeAddress>, at: &CodeAddress| {
+            let Some((kernel, cubin)) = kernel.zip(self.session.cubin(at.cubin)) else { return true };
+            let function = cubin.function_at(at.offset);
+            kernel.cubin == at.cubin
+                && function
+                    .is_none_or(|function| !function.is_kernel || function.range.contains(&kernel.offset))
+        };
+        let mut suspects = self.risky.iter().filter(|_| !tally.is_at_limit());
+        suspects.find_map(|&(grid, kernel)| {
+            let counts: Vec<u64> = tally.arrivals.get(&grid.id).into_iter().flat_map(|all| all.values().copied()).collect();
+            let is_even = counts.len() as u64 == grid.size.volume() && counts.iter().all(|&count| count == counts[0]);
+            let is_suspect = !counts.is_empty() || tally.binding.entrances.keys().any(|at| can_reach(kernel, at));
+            (is_suspect && !is_even).then(|| {
+                format!(
+                    "the count is a lower bound, and some lanes may not have been tested. A launch had more blocks than \
+                     fit on the GPU, so the driver can have let late ones pass unseen; {} of its {} were seen here",
+                    counts.len(),
+                    grid.size.volume()
+                )
+            })
+        })
+    }
+
+    /// Why the check has tested nothing.
+    fn idleness(&self, tally: &Tally, arrived: u64) -> Option<Failure> {
+        let (check, binding, (location, origin)) = (&tally.check, &tally.binding, &tally.check.at);
+        if let Some(message) = binding.ambiguity(location) {
+            return Some(Failure::new("ambiguous", *origin, &message));
+        }
+        if binding.entrances.is_empty() {
+            let why = binding.why_unbound(self.session, location);
+            return Some(Failure::new("never_bound", *origin, &format!("never bound: {why}")));
+        }
+        let may_be_missed = check.hits.is_some_and(|(range, _)| range.min == 0) && !check.tests_lanes();
+        if tally.hits > 0 || may_be_missed && self.has_seen_lanes || !tally.evidence.is_empty() {
+            return None;
+        }
+        let why = match (&check.when, self.ending) {
+            (Some(when), _) if arrived > 0 => {
+                let message = format!(
+                    "never hit: {} reached it, and `{}` held in none",
+                    counted(arrived as usize, "lane"),
+                    when.expression
+                );
+                return Some(Failure::new("never_hit", when.origin, &message));
+            }
+            _ if may_be_missed => {
+                "no lane reached any check, so nothing shows that the kernel ran. Add one at a place that is reached"
+            }
+            _ if is_still(self.session) => "no active lane stands there",
+            _ if self.session.live().is_none() => "no recorded warp gets there",
+            _ if !tally.was_armed => "its module was loaded, but no kernel with this code was launched",
+            (_, Ending::Exited(_)) => "its code was loaded, but no lane reached it",
+            _ => "no lane had reached it when the run ended",
+        };
+        Some(Failure::new("never_hit", *origin, &format!("never hit: {why}")))
+    }
+
+    fn explain(&self, tally: &Tally, claim: Claim, evidence: Evidence, arrived: u64) -> Option<Failure> {
+        let (check, Evidence { count, witnesses, first }) = (&tally.check, evidence);
+        let First { site, stack, error } = first?;
+        let (key, clause) = match claim {
+            Claim::When => ("when", check.when.as_ref()),
+            Claim::Assertion(index) => ("assert", check.assertions.get(index)),
+            Claim::Uniform(index) => ("uniform", check.uniform.get(index)),
+            Claim::Log(index) => ("log", check.log.get(index)),
+            Claim::Converged => ("converged", None),
+        };
+        let tested = if claim == Claim::When { arrived } else { tally.hits };
+        let share = format!("in {count} of {}", counted(tested as usize, "lane"));
+        let failure = match (clause, error) {
+            (None, _) => {
+                let message = format!(
+                    "converged fails: {} stood elsewhere while their warp was here",
+                    counted(count as usize, "lane")
+                );
+                Failure::new(key, check.converged?, &message)
+            }
+            (Some(clause), None) => {
+                Failure::new(key, clause.origin, &format!("{key} `{}` fails {share}", clause.expression))
+            }
+            (Some(clause), Some(error)) => {
+                let Flaw { origin, message } = self.diagnose(clause, site, &error);
+                let message =
+                    format!("{key} `{}` cannot be worked out {share}. {message}", clause.expression);
+                Failure::new("unreadable", origin, &message)
+            }
+        };
+        let expression = clause.map(|clause| clause.expression.to_string());
+        Some(Failure { expression, count, lanes: witnesses, stack, source: self.excerpt(site), ..failure })
+    }
+
+    fn diagnose(&self, clause: &Clause, site: Site, error: &ExpressionError) -> Flaw {
+        let mistake = clause.expression.mistake_at(self.session, site, false).filter(|_| error.is_mistake());
+        let flaw = match mistake {
+            Some(mistake) => Flaw::of(&mistake, clause.origin),
+            None => Flaw { origin: clause.origin, message: error.to_string() },
+        };
+        let advice = match error {
+            ExpressionError::NoSymbol(_) if !has_variables(self.session, site) => {
+                " This code was built without -G, so it has no variables."
+            }
+            ExpressionError::OptimizedOut(_) => {
+                " A check comes before its line runs, and a variable lives only from its first store to its last use."
+            }
+            _ => "",
+        };
+        Flaw { message: flaw.message + advice, ..flaw }
+    }
+
+    fn excerpt(&self, (address, depth): Site) -> Option<Excerpt> {
+        let (file, line) = self.session.places(address).into_iter().nth(depth)?.line?;
+        let text = self.session.source_text(&file).unwrap_or_default();
+        let near =
+            (1..).zip(text.lines()).filter(|(number, _): &(u32, _)| number.abs_diff(line) <= CONTEXT_LINES);
+        let lines = near.map(|(number, text)| (number, printable(&text.replace('\t', "    ")))).collect();
+        Some(Excerpt { file, line, lines })
+    }
+}
+
+/// A lower bound that is too small proves nothing, and so cannot pass.
+fn miscount(check: &Check, hits: Hits, summary: &str) -> Option<Failure> {
+    let (range, origin) = check.hits?;
+    let is_short = hits.count < range.min;
+    let unproven = if is_short && hits.is_lower_bound {
+        ". To be sure, check a launch that fits on the GPU"
+    } else {
+        ""
+    };
+    (is_short || range.max.is_some_and(|max| hits.count > max)).then(|| {
+        Failure::new("hits", origin, &format!("hits should be {range}, but it had {summary}{unproven}"))
+    })
+}

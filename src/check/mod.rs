@@ -1,0 +1,138 @@
+//! `warpscope check`.
+
+mod file;
+mod github;
+mod json;
+mod junit;
+mod layout;
+mod outputs;
+mod text;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use tokio::net::unix::pipe::Receiver;
+use tokio::signal::unix::{SignalKind, signal};
+use warpscope_debugger::backend::host::Signal;
+use warpscope_debugger::check::{self, Case, Checker, Ending, Failure, Flaw, Origin, Outcome, Pace, Status};
+use warpscope_debugger::{Session, Target};
+
+use self::file::ScriptFile;
+use self::outputs::{OutputOptions, Outputs};
+use crate::status::{CANNOT_DEBUG, FAILED, TIMED_OUT, WRONG_CALL, WrongCall};
+use crate::target::TargetOptions;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The script, in TOML
+    #[arg(required_unless_present = "schema")]
+    script: Option<PathBuf>,
+    #[command(flatten)]
+    outputs: OutputOptions,
+    /// Save the snapshots of failures in this folder
+    #[arg(long, value_name = "FOLDER", default_value = "warpscope-snapshots")]
+    snapshots: PathBuf,
+    /// Look for source files in this folder
+    #[arg(long, short, value_name = "FOLDER")]
+    directory: Vec<PathBuf>,
+    /// Print the JSON schema of scripts
+    #[arg(long, exclusive = true)]
+    schema: bool,
+    #[command(flatten)]
+    target: TargetOptions,
+}
+
+/// Why no check could run.
+enum Refusal {
+    Script(Vec<Flaw>),
+    Other(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        Self::Other(error.into())
+    }
+}
+
+pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let Some(path) = &options.script else {
+        writeln!(std::io::stdout(), "{:#}", layout::schema().as_value())?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let target = options.target.target(options.outputs.streams()).ok_or_else(|| {
+        WrongCall("name a script, and then what to check: `-- PROGRAM [ARGS]`, `--pid PID` or a FILE".into())
+    })?;
+    let script = ScriptFile::read(path)?;
+    let outputs = Outputs::create(&options.outputs, path, &target)?;
+    // CI is told of a refusal too, so that it does not show the results of an earlier run.
+    let refuse = |failures| {
+        let case =
+            Case { name: "script".into(), summary: "could not run".into(), failures, ..Case::default() };
+        outputs.write_for_programs(&script, &[case])
+    };
+    match check(&options, &script, &target).await {
+        Ok(outcome) => {
+            outputs.write_for_programs(&script, &outcome.cases)?;
+            outputs.write_for_people(&script, &outcome.cases)?;
+            Ok(ExitCode::from(status_of(&outcome)))
+        }
+        Err(Refusal::Script(flaws)) => {
+            flaws.iter().for_each(|flaw| eprintln!("warpscope: {}", script.quote(flaw)));
+            refuse(flaws.iter().map(|flaw| Failure::new("script", flaw.origin, &flaw.message)).collect())?;
+            Ok(ExitCode::from(WRONG_CALL))
+        }
+        Err(Refusal::Other(error)) => {
+            refuse(vec![Failure::new("error", Origin::default(), &format!("{error:#}"))])?;
+            Err(error)
+        }
+    }
+}
+
+async fn check(options: &Options, file: &ScriptFile, target: &Target) -> Result<Outcome, Refusal> {
+    let (script, timeout) = file.parse().map_err(Refusal::Script)?;
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let mut session = Session::open(target, false)?;
+    session.set_source_folders(options.directory.clone());
+    let deadline = Instant::now() + timeout;
+    let plan = check::Options {
+        snapshot_stem: options.snapshots.join(file.path.file_stem().unwrap_or_default()),
+        deadline,
+    };
+    let mut checker = Checker::new(&session, script, plan).map_err(Refusal::Script)?;
+    let ending = tokio::select! {
+        biased;
+        _ = interrupts.recv() => Ending::Interrupted(Signal(nix::libc::SIGINT)),
+        signal = crate::serve::termination() => Ending::Interrupted(Signal(signal?.into())),
+        ending = drive(&mut checker, &mut session, deadline) => ending?,
+    };
+    Ok(checker.finish(&mut session, ending))
+}
+
+async fn drive(checker: &mut Checker, session: &mut Session, deadline: Instant) -> std::io::Result<Ending> {
+    loop {
+        match (checker.advance(session), session.live()) {
+            (Pace::Over(ending), _) => return Ok(ending),
+            (Pace::Waiting, Some(live)) => {
+                let events = Receiver::from_owned_fd_unchecked(live.event_source()?)?;
+                tokio::time::timeout_at(deadline.into(), events.readable()).await.unwrap_or(Ok(()))?;
+            }
+            _ => tokio::task::yield_now().await,
+        }
+    }
+}
+
+fn status_of(outcome: &Outcome) -> u8 {
+    match outcome.ending {
+        Ending::TimedOut => TIMED_OUT,
+        Ending::Interrupted(Signal(number)) => 128 + number as u8,
+        Ending::Broken(_) => CANNOT_DEBUG,
+        _ if count(&outcome.cases, Status::Failed) > 0 => FAILED,
+        _ => 0,
+    }
+}
+
+fn count(cases: &[Case], status: Status) -> usize {
+    cases.iter().filter(|case| case.status() == status).count()
+}
