@@ -8,7 +8,7 @@ use std::fmt::Debug;
 use listing::{Listing, Touch, register_value};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use warpscope_cubin::sass::{Access, Accesses, Guard, Instruction, Operand};
+use warpscope_cubin::sass::{Access, Accesses, Guard, Instruction, Operand, Origin};
 
 const SAMPLES: &str = include_str!("sass/samples.txt");
 
@@ -81,6 +81,46 @@ fn addressing_lanes_agree_with_nvdisasm() {
 }
 
 #[test]
+fn no_result_that_nvdisasm_shows_is_overlooked() {
+    let written = SAMPLES
+        .lines()
+        .map(parse_sample)
+        .filter_map(|(instruction, text)| Some((instruction, text, Listing::parse(text).result()?)));
+    let overlooked: Vec<_> = written
+        .filter(|(instruction, _, result)| !instruction.may_write(*result))
+        .map(|(_, text, _)| text)
+        .collect();
+    assert_eq!(overlooked, [""; 0]);
+}
+
+#[test]
+fn copies_agree_with_nvdisasm() {
+    let mut kinds = std::collections::HashSet::new();
+    for (instruction, text) in SAMPLES.lines().map(parse_sample) {
+        let (Some((target, origin)), listing) = (instruction.as_copy(), Listing::parse(text)) else {
+            continue;
+        };
+        let source = listing.last_operand().trim_end_matches(".reuse");
+        let agrees = match origin {
+            Origin::Register(register) => {
+                listing::operand(source).map_or(source.ends_with("RZ"), |listed| listed == register)
+            }
+            Origin::Constant { bank, offset } => {
+                source.replace("RZ", "0x0").replace("U0x", "0x") == format!("c[{bank:#x}][{offset:#x}]")
+            }
+            // Other immediates are shown as floats, with a sign or as symbols.
+            Origin::Immediate(value) => !source.starts_with("0x") || source == format!("{value:#x}"),
+        };
+        assert!(
+            agrees && listing.result().is_none_or(|listed| listed == target),
+            "{text}: {target:?} from {origin:?}"
+        );
+        kinds.insert(std::mem::discriminant(&origin));
+    }
+    assert_eq!(kinds.len(), 3);
+}
+
+#[test]
 fn samples_cover_the_decoded_mnemonics() {
     let present: Vec<_> = SAMPLES.lines().map(|line| Listing::parse(parse_sample(line).1).mnemonic).collect();
     let wanted = "LD ST LDG STG LDL STL LDS STS LDSM STSM ATOM ATOMG ATOMS RED REDG LDGSTS SYNCS ARRIVES \
@@ -136,6 +176,8 @@ proptest! {
             instruction.source_guard().holds(predicates);
             instruction.addressing_lanes();
             instruction.flow();
+            instruction.as_copy();
+            instruction.names_as_result(Operand::Register(predicates));
             touches(&instruction);
         }
     }

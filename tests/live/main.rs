@@ -10,6 +10,8 @@ mod inspection;
 mod launch;
 mod python;
 mod recording;
+mod report;
+mod run;
 #[path = "../support/mod.rs"]
 mod support;
 mod tui;

@@ -92,11 +92,21 @@ fn sources_are_found_through_directory() {
 #[test]
 fn every_fault_is_named_with_its_place() {
     for (name, exception, place, culprit) in [
-        ("fault-wild", "illegal address", "put at fault.cu:11", "block (2,0,0)"),
-        ("fault-wild-light", "illegal address", "put at fault.cu:11", "block (2,0,0)"),
-        ("fault-misaligned", "misaligned address", "put at fault.cu:11", "block (2,0,0)"),
-        ("fault-misaligned-lineinfo", "misaligned address", "put at fault.cu:11", "block (2,0,0)"),
-        ("fault-shared", "shared or local address", "scatter at fault.cu:30", "block (2,0,0)"),
+        ("fault-wild", "illegal address", "put at fault.cu:11", "by block (2,0,0) thread (37,0,0)"),
+        ("fault-wild-light", "illegal address", "put at fault.cu:11", "by block (2,0,0) thread (37,0,0)"),
+        ("fault-misaligned", "misaligned address", "put at fault.cu:11", "by block (2,0,0) thread (37,0,0)"),
+        (
+            "fault-misaligned-lineinfo",
+            "misaligned address",
+            "put at fault.cu:11",
+            "by block (2,0,0) thread (37,0,0)",
+        ),
+        (
+            "fault-shared",
+            "shared or local address",
+            "scatter at fault.cu:30",
+            "by block (2,0,0) thread (37,0,0)",
+        ),
         ("fault-assert", "assertion failed", "scatter at fault.cu:31", "block (2,0,0) thread (37,0,0)"),
         ("recurse", "assertion failed", "power at recurse.cu:8", "block (0,0,0) thread (6,0,0)"),
         ("late-exited-warp", "illegal address", "mark at late.cu:9", "exited"),

@@ -18,8 +18,11 @@ mod playback;
 mod protocol;
 mod recording_files;
 mod recordings;
+mod report;
 mod round_trips;
+mod run;
 mod sass;
+mod snapshots;
 mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;

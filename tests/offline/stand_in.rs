@@ -48,13 +48,13 @@ impl Driver {
         Self { attach, ..self }
     }
 
-    fn configure(&self, mut command: Command) -> Command {
+    pub fn configure(&self, mut command: Command) -> Command {
         command.env("STAND_IN_FOLDER", self.folder.path()).env("STAND_IN_VERSION", self.version);
         command.env("STAND_IN_ATTACH", self.attach).env("LD_LIBRARY_PATH", self.folder.path().join("search"));
         command
     }
 
-    fn command_line(&self, steps: &str) -> Vec<String> {
+    pub fn command_line(&self, steps: &str) -> Vec<String> {
         let libcuda = self.folder.path().join("libcuda.so.1").to_str().unwrap().into();
         let program = [compiled("driver_user", "driver_user.c", &[]), libcuda];
         program.into_iter().chain(steps.split(' ').map(Into::into)).collect()

@@ -1,9 +1,12 @@
 // Loads libcuda as the CUDA runtime does. usage: driver_user LIBCUDA STEP...
-// A STEP is `load`, `init`, or `wait`, which answers each line of input with the driver's flags until `end`.
+// A STEP is `load`, `init`, `fault`, one of the ends `reset`, `abort` and `_exit`, `exec`, which starts afresh with
+// the remaining steps, or `wait`, which answers each line of input with the driver's flags until `end`.
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 static void *libcuda;
 
@@ -34,6 +37,19 @@ int main(int argc, char **argv) {
         } else if (strcmp(argv[i], "init") == 0) {
             ((int (*)(unsigned))dlsym(libcuda, "cuInit"))(0);
             started();
+        } else if (strcmp(argv[i], "fault") == 0) {
+            if (((int (*)(void))dlsym(libcuda, "launch_and_fault"))() != 0)
+                return 7;
+        } else if (strcmp(argv[i], "reset") == 0) {
+            ((int (*)(int))dlsym(libcuda, "cuDevicePrimaryCtxReset"))(0);
+        } else if (strcmp(argv[i], "abort") == 0) {
+            abort();
+        } else if (strcmp(argv[i], "_exit") == 0) {
+            _exit(0);
+        } else if (strcmp(argv[i], "exec") == 0) {
+            argv[i - 1] = argv[0];
+            argv[i] = argv[1];
+            execv(argv[0], argv + i - 1);
         } else {
             answer_lines();
         }

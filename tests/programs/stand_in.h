@@ -13,6 +13,7 @@
 #define EVENTS "events"                     // a CUDBGEventKind, to the debugger
 #define ACKNOWLEDGEMENTS "acknowledgements" // any byte, to the program
 #define REQUESTS "requests"                 // an enum request, to the program
+#define FAULT "fault"                       // a byte stays in it once a kernel has faulted
 
 enum request { CONNECT, CLEAN_UP };
 

@@ -1,5 +1,6 @@
 // The side of the stand-in that runs in the debugger: the API's table, with one device that has no warps.
 #define _GNU_SOURCE
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -123,7 +124,16 @@ static CUDBGResult device_info(uint32_t, CUDBGDeviceInfoQueryType_t, void *buffe
 }
 
 static CUDBGResult exception_state(uint32_t, uint64_t *mask, uint32_t words) {
+    struct pollfd fault = {.fd = open_pipe(FAULT), .events = POLLIN};
     memset(mask, 0, words * sizeof *mask);
+    mask[0] = poll(&fault, 1, 0);
+    close(fault.fd);
+    return CUDBG_SUCCESS;
+}
+
+static CUDBGResult sm_exception(uint32_t, uint32_t, CUDBGException_t *exception, uint64_t *, bool *has_pc) {
+    *exception = CUDBG_EXCEPTION_WARP_ILLEGAL_ADDRESS;
+    *has_pc = false;
     return CUDBG_SUCCESS;
 }
 
@@ -153,6 +163,7 @@ static union {
     .getDeviceInfoSizes = info_sizes,
     .getDeviceInfo = device_info,
     .readDeviceExceptionState = exception_state,
+    .readSmException = sm_exception,
 }};
 
 CUDBGResult cudbgGetAPIVersion(uint32_t *major, uint32_t *minor, uint32_t *revision) {

@@ -1,12 +1,16 @@
 // The side of the stand-in that runs in the debugged program.
 #define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "stand_in.h"
 
 uint32_t cudbgIpcFlag, cudbgApiClientPid, cudbgApiClientRevision, cudbgSessionId = 99;
 uint32_t cudbgDebuggerCapabilities, cudbgDebuggerInitialized, cudbgResumeForAttachDetach;
+uint32_t cudbgEnableLaunchBlocking, cudbgReportDriverApiErrorFlags;
 uint64_t cudbgReportedDriverInternalErrorCode;
 #ifndef WITHOUT_DESCRIPTOR
 int32_t cudbgInitiateDebuggerAttachProcedureFd = -1;
@@ -51,8 +55,9 @@ static void admit_debugger(void) {
     is_serving = true;
 }
 
-// The debugger has a breakpoint here.
+// The debugger has breakpoints here.
 void cudbgReportAttachProcedureFinished(void) {}
+void cudbgReportDriverApiError(void) {}
 
 // The driver's first thread, which is idle unless a debugger writes to the descriptor.
 static void *await_attach(void *unused) {
@@ -83,7 +88,35 @@ void cudbgApiDetach(void) {
     cudbgResumeForAttachDetach = has_started ? RESUME_FLAGS : 0;
 }
 
+static void *announce_fault(void *unused) {
+    // Long enough for a program that is not held to get away.
+    usleep(2000);
+    fprintf(stderr, "%s: a device error, and CUDA_DEVICE_WAITS_ON_EXCEPTION is set\n", "stand-in");
+    return unused;
+}
+
+// A fault whose warp has exited. If the driver is to wait on it, the program hears nothing.
+int launch_and_fault(void) {
+    const char *waits = getenv("CUDA_DEVICE_WAITS_ON_EXCEPTION");
+    if (!waits || strcmp(waits, "1") != 0)
+        return 700;
+    send_byte(open_pipe(FAULT), 0);
+    start_thread("cuda-EvtHandlr", announce_fault);
+    return 0;
+}
+
+// Takes the fault with it.
+int cuDevicePrimaryCtxReset(int) {
+    syscall(SYS_exit_group, 0);
+    return 0;
+}
+
 int cuInit(unsigned flags) {
+    const char *injection = getenv("CUDA_INJECTION64_PATH");
+    void *tool = injection ? dlopen(injection, RTLD_NOW) : NULL;
+    if (tool)
+        ((int (*)(void))dlsym(tool, "InitializeInjection"))();
+    fprintf(stderr, "%.0s", "Not every line of the driver's is a fault.");
     events = open_pipe(EVENTS);
     acknowledgements = open_pipe(ACKNOWLEDGEMENTS);
     requests = open_pipe(REQUESTS);

@@ -73,10 +73,28 @@ impl Transcript {
         self
     }
 
+    /// Each line of `expected` comes after the one before.
+    #[track_caller]
+    pub fn has_in_order(&self, expected: &str) -> &Self {
+        assert_in_order(&self.text, expected, "the output");
+        self
+    }
+
     #[track_caller]
     pub fn lacks(&self, unexpected: &str) -> &Self {
         assert!(!self.text.contains(unexpected), "did not expect `{unexpected}`");
         self
+    }
+}
+
+#[track_caller]
+fn assert_in_order(text: &str, expected: &str, subject: &str) {
+    let mut rest = text;
+    for part in
+        expected.lines().map(|line| line.strip_suffix('$').map_or(line.into(), |line| format!("{line}\n")))
+    {
+        let Some((_, after)) = rest.split_once(&part) else { panic!("{subject}: no `{part}` in\n{text}") };
+        rest = after;
     }
 }
 
@@ -104,16 +122,7 @@ pub fn converse(mut command: Command, dialogue: &[Exchange], target: &[impl AsRe
     let answers = transcript.answers();
     for (index, (command, expected)) in dialogue.iter().enumerate() {
         let answer = answers.get(index).unwrap_or_else(|| panic!("gdb ended before `{command}`"));
-        let mut rest = *answer;
-        for part in expected
-            .lines()
-            .map(|line| line.strip_suffix('$').map_or(line.into(), |line| format!("{line}\n")))
-        {
-            rest = rest
-                .split_once(&part)
-                .unwrap_or_else(|| panic!("command {index}, `{command}`: no `{part}` in\n{answer}"))
-                .1;
-        }
+        assert_in_order(answer, expected, &format!("command {index}, `{command}`"));
     }
     transcript
 }

@@ -47,6 +47,12 @@ fn register(text: &str) -> Option<u8> {
     text.strip_prefix('R')?.parse().ok()
 }
 
+pub fn operand(text: &str) -> Option<Operand> {
+    let text = text.trim_end_matches(".reuse");
+    text.strip_prefix('U')
+        .map_or(register(text).map(Operand::Register), |rest| register(rest).map(Operand::Uniform))
+}
+
 impl<'a> Listing<'a> {
     pub fn parse(text: &'a str) -> Self {
         let mut words = text.split([' ', ',']).filter(|word| !word.is_empty()).peekable();
@@ -86,6 +92,21 @@ impl<'a> Listing<'a> {
             "BSYNC" | "BREAK" | "WARPSYNC" | "ENDCOLLECTIVE" | "YIELD" | "NANOSLEEP" => Flow::Converge,
             _ => Flow::Next,
         }
+    }
+
+    /// The first register of the result, which only predicates can come before.
+    pub fn result(&self) -> Option<Operand> {
+        let first = self.operands.iter().find(|operand| predicate(operand).is_none())?;
+        let writes_predicates_only =
+            ["SETP", "CHK", "R2P", "PLOP"].iter().any(|part| self.mnemonic.contains(part));
+        let has_none = writes_predicates_only
+            || self.flow() != Flow::Next
+            || ["BAR", "NANOSLEEP"].contains(&self.mnemonic);
+        operand(first).filter(|_| !has_none)
+    }
+
+    pub fn last_operand(&self) -> &'a str {
+        self.operands.last().copied().unwrap_or_default()
     }
 
     pub fn source_guard(&self) -> Guard {

@@ -1,0 +1,125 @@
+//! `warpscope run`: faults, timeouts and signals.
+
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+use crate::{debug_build, optimized_build};
+
+fn run(flags: &[&str], program: &[&str]) -> Transcript {
+    let mut command = warpscope();
+    command
+        .arg("run")
+        .args((!flags.contains(&"--save")).then_some("--no-save"))
+        .args(flags)
+        .arg("--")
+        .args(program);
+    Transcript::of(command)
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_kind_of_fault_is_caught_with_and_without_debug_information() {
+    for (kind, place, detail) in [
+        ("wild", "illegal address in put at fault.cu:11", "(2^42) below table"),
+        ("null", "illegal address in put at fault.cu:11", "0x294: a null pointer"),
+        ("misaligned", "misaligned address in put at fault.cu:11", "661 bytes above table"),
+        ("shared", "in scatter at fault.cu:30", "store of 4 bytes in shared memory"),
+        ("assert", "assertion failed in scatter at fault.cu:31", "Assertion  !(culprit && kind == ASSERT)"),
+    ] {
+        let transcript = run(&[], &[&debug_build("fault"), kind]);
+        assert_eq!(transcript.has(place).has("block (2,0,0) thread (37,0,0)\n").has(detail).status, Some(1));
+        // Optimized, the warp may have exited before the fault is raised.
+        let transcript = run(&[], &[&optimized_build("fault"), kind]);
+        assert_eq!(transcript.has(place).status, Some(1));
+        assert!(
+            transcript.text.contains("thread (37,0,0)\n") || transcript.text.contains("its warp has exited")
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_program_that_fails_alone_never_passes() {
+    for _ in 0..5 {
+        assert_eq!(
+            run(&[], &[&optimized_build("late")]).has("illegal address in mark at late.cu:9").status,
+            Some(1)
+        );
+    }
+    let place = format!("stray at stalls.cu:{}", line_of("stalls.cu", "stray"));
+    assert_eq!(run(&[], &[&optimized_build("stalls"), "reset"]).has(&place).status, Some(1));
+    // A process that our library cannot reach us from, as on another machine, sees its error as if alone.
+    let unwatched = run(&[], &["env", "-u", "CUDA_INJECTION64_PATH", &optimized_build("late")]);
+    assert_eq!(unwatched.has("cudaErrorIllegalAddress").status, Some(1));
+    assert_eq!(run(&[], &[&optimized_build("launches")]).lacks("warpscope").status, Some(0));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_fault_beside_an_odd_allocation_is_saved_and_its_launch_is_named() {
+    let file = scratch().join("null.warps").display().to_string();
+    run(&["--blame", "--save", &file], &[&debug_build("fault"), "null", "59403808"])
+        .has("The host is in main at fault.cu:52");
+    debug(
+        &[&file],
+        &[("cuda block thread", "thread (37,0,0)"), ("print base", "0x0$"), ("print counts[37]", "= 1650$")],
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn deadlocks_time_out_and_a_slow_kernel_is_not_called_stuck() {
+    let mbarrier =
+        "missing_arrival at deadlock.cu:16\n32 of 96 arrivals\n1 warp exited, block (1,0,0) thread (64,0,0)";
+    for (program, kind, expected) in [
+        (optimized_build("deadlock"), "mbarrier", &*format!("Stuck\n{mbarrier}")),
+        (debug_build("deadlock"), "mbarrier", &format!("Stuck\n{mbarrier}")),
+        (optimized_build("deadlock"), "named", "Stuck\nbarrier 2\ndeadlock.cu:22\nbarrier 1\ndeadlock.cu:24"),
+        (optimized_build("stalls"), "slow", "Slow or endless\n1 warp in a loop in sum"),
+        (
+            optimized_build("stalls"),
+            "copies",
+            "Stuck\nat an mbarrier\n0 of 32 arrivals are missing, and 512 bytes",
+        ),
+    ] {
+        assert_eq!(run(&["--timeout", "1.5"], &[&program, kind]).has_in_order(expected).status, Some(124));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn signals_are_passed_on_and_a_report_leaves_the_job_whole() {
+    let mut command = Command::new("sh");
+    let output = scratch().join("on-a-signal.txt");
+    command.args(["-c", r#"trap '' HUP; exec "$@""#, "sh"]).arg(binary()).arg("run").arg("-o").arg(&output);
+    let mut job = Background::start(command.arg(debug_build("hang")));
+    job.wait_for("waiting in pid");
+    job.signal(Signal::SIGHUP);
+    job.signal(Signal::SIGUSR1);
+    job.wait_for("cudaSuccess finished=264");
+    assert!(job.child.wait().unwrap().success());
+    assert!(std::fs::read_to_string(output).unwrap().contains("1 warp in a loop in wait_for_peer"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn tritons_fault_is_caught_at_its_python_line() {
+    let transcript = run(&[], &["python3", &format!("{WORKLOADS}/triton_oob.py")]);
+    assert_eq!(
+        transcript.has_in_order("illegal address in row_sum at triton_oob.py:12\n@load").status,
+        Some(1)
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn blame_names_pytorchs_kernel_its_assertion_and_the_python_line() {
+    let transcript = run(&["--blame"], &["python3", &format!("{WORKLOADS}/train.py"), "bad-index"]);
+    let host = format!("The host is in step at train.py:{}\n@forward", line_of("train.py", "forward"));
+    transcript.has_in_order(&format!(
+        "GPU fault: assertion failed\nAssertion  \nindex out of bounds\nKernel \ngather\n{host}"
+    ));
+    assert_eq!(transcript.status, Some(1));
+}

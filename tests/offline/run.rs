@@ -1,0 +1,119 @@
+//! `warpscope run` with real ptrace, our real injected library and a stand-in driver.
+
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
+use crate::harness::*;
+use crate::stand_in::{DRIVER_580, Driver};
+use crate::support::*;
+
+fn start(driver: &Driver, flags: &[&str], steps: &str) -> Job {
+    let mut command = driver.configure(Command::new(binary()));
+    Job::start(command.args(["run", "--no-save"]).args(flags).arg("--").args(driver.command_line(steps)))
+}
+
+#[test]
+fn output_and_status_are_the_programs_own() {
+    let transcript = run(&["run", "--", "sh", "-c", "echo out; echo err >&2; exit 5"]);
+    assert_eq!((&transcript.text[..], transcript.status), ("out\nerr\n", Some(5)));
+    assert_eq!(run(&["run", "sh", "-c", "kill -SEGV $$"]).status, Some(128 + 11));
+}
+
+#[test]
+fn wrong_calls_are_refused_before_the_program_starts() {
+    assert_eq!(run(&["run", "--", "./no-such-program"]).has("cannot run ./no-such-program").status, Some(2));
+    assert_eq!(
+        run(&["run", "--timeout", "soon", "--", "echo", "started"]).lacks("started\n").status,
+        Some(2)
+    );
+    assert_eq!(
+        run(&["run", "--save", "no/such.warps", "--", "echo", "started"]).lacks("started\n").status,
+        Some(2)
+    );
+    for variable in ["CUDA_INJECTION64_PATH", "CUDA_ENABLE_COREDUMP_ON_EXCEPTION"] {
+        let mut command = warpscope();
+        command.args(["run", "--", "echo", "started"]).env(variable, "1");
+        assert_eq!(Transcript::of(command).has(variable).lacks("started").status, Some(2));
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn a_sound_program_never_meets_the_debugger_api() {
+    let driver = Driver::new(DRIVER_580);
+    let transcript = start(&driver, &[], "load init exec load init").finish();
+    assert_eq!((&transcript.text[..], transcript.status), ("CUDA has started\nCUDA has started\n", Some(0)));
+    assert!(driver.take_journal().iter().all(|line| line.starts_with("cuInit client=no")));
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn a_late_fault_is_caught_however_the_program_ends() {
+    for end in ["", " reset", " abort", " _exit", " wait"] {
+        let transcript =
+            start(&Driver::new(DRIVER_580), &[], &format!("load init exec load init fault{end}")).finish();
+        assert_eq!(transcript.has("GPU fault: illegal address").status, Some(1), "{end}");
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn a_grandchilds_fault_ends_the_whole_job_and_is_saved() {
+    let (driver, folder) = (Driver::new(DRIVER_580), tempfile::tempdir_in(scratch()).unwrap());
+    let [saved, output] = ["job.warps", "report.json"].map(|name| folder.path().join(name));
+    let mut command = driver.configure(Command::new(binary()));
+    command.args(["run", "--json", "--save"]).arg(&saved).arg("-o").arg(&output);
+    command
+        .args(["--", "sh", "-c", r#"sleep 1000 & "$@"; echo survived"#, "sh"])
+        .args(driver.command_line("load init fault"));
+    // It finishes only when `sleep` has closed its output too.
+    assert_eq!(Job::start(&command).finish().lacks("survived").status, Some(1));
+    let report: serde_json::Value = serde_json::from_slice(&std::fs::read(output).unwrap()).unwrap();
+    assert_eq!(report["processes"][0]["fault"]["kind"], "illegal address");
+    run(&["report", saved.to_str().unwrap()]).has("illegal address");
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn a_timeout_reports_where_the_host_waits() {
+    let transcript = start(&Driver::new(DRIVER_580), &["--timeout", "2"], "load init wait").finish();
+    transcript.has_in_order("timed out after 2s\nThe GPU is idle\nanswer_lines at driver_user.c:");
+    assert_eq!(transcript.status, Some(124));
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn signals_reach_the_program_and_those_that_end_it_get_a_report_first() {
+    for (signal, is_reported) in
+        [(Signal::SIGTERM, true), (Signal::SIGINT, true), (Signal::SIGUSR1, false), (Signal::SIGKILL, false)]
+    {
+        let driver = Driver::new(DRIVER_580);
+        let mut job = start(&driver, &[], "load init wait");
+        job.wait_for("waiting");
+        job.signal(signal);
+        let transcript = job.finish();
+        assert_eq!(transcript.text.contains("answer_lines at driver_user.c:"), is_reported, "{signal}");
+        assert!(signal == Signal::SIGKILL || transcript.status == Some(128 + signal as i32), "{signal}");
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn a_signal_to_the_whole_group_waits_for_the_report() {
+    for signal in [Signal::SIGTERM, Signal::SIGINT] {
+        let driver = Driver::new(DRIVER_580);
+        let mut job = start(&driver, &[], "load init wait");
+        job.wait_for("waiting");
+        nix::sys::signal::killpg(nix::unistd::getpgid(Some(job.pid)).unwrap(), signal).unwrap();
+        job.finish().has("answer_lines at driver_user.c:");
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn a_fault_fails_the_run_also_where_the_driver_cannot_be_debugged() {
+    let transcript =
+        start(&Driver::new(DRIVER_580).without_debugger_library(), &[], "load init fault").finish();
+    assert_eq!(transcript.has("has announced a GPU fault").has("libcudadebugger.so.1").status, Some(1));
+}
