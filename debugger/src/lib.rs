@@ -30,6 +30,7 @@ mod sources;
 mod spot;
 mod standstill;
 mod suggestion;
+mod stepping;
 
 pub use breakpoints::Mode;
 pub use code::{CodeAddress, CubinId};
@@ -48,6 +49,7 @@ pub use sources::is_users_file;
 pub use spot::Spot;
 pub use standstill::{Loop, Standstill};
 pub use suggestion::closest;
+pub use stepping::{Call, Stepper, Stride};
 pub use warpscope_backend as backend;
 pub use warpscope_backend::{Error, Result};
 pub use warpscope_cubin as cubin;

@@ -1,6 +1,7 @@
 //! C expressions over device variables, made to be evaluated for every lane of a GPU.
 
 mod arithmetic;
+mod assignment;
 mod evaluator;
 mod floats;
 mod folding;
@@ -59,6 +60,8 @@ pub enum ExpressionError {
     WrongType { action: &'static str, of: String },
     #[error("The value is not in memory, so it has no address.")]
     NoAddress,
+    #[error("That cannot be changed. If it is a part of a variable in registers, change the register.")]
+    NotAssignable,
     #[error("Index {0} is outside an array that is not in memory.")]
     OutOfBounds(i128),
     #[error("The value takes {0} bytes, and at most {max} are read. Ask for a part.", max = value::MAX_SIZE)]

@@ -51,6 +51,8 @@ pub(super) struct Member {
 }
 
 impl Type {
+    pub const UNSIGNED: Self = Self::Whole(Integer::UNSIGNED);
+
     pub fn pointer(self) -> Self {
         Self::Pointer(Rc::new(self))
     }
@@ -115,6 +117,36 @@ impl Type {
             (Self::Enumeration(_, own), Self::Enumeration(_, others)) => Rc::ptr_eq(own, others),
             (Self::Narrow(own), Self::Narrow(others)) => own == others,
             _ => discriminant(self) == discriminant(other) && self.integer() == other.integer(),
+        }
+    }
+
+    /// As in C, but without qualifiers or typedefs.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Void => "void".into(),
+            Self::Bool => "bool".into(),
+            Self::Char(kind) | Self::Whole(kind) => {
+                let name = match kind.size {
+                    1 => "char",
+                    2 => "short",
+                    4 => "int",
+                    8 => "long",
+                    _ => "__int128",
+                };
+                format!("{}{name}", if kind.is_signed { "" } else { "unsigned " })
+            }
+            Self::Enumeration(..) => "enum".into(),
+            Self::Narrow(format) => format!("{format:?}").to_lowercase(),
+            Self::Float => "float".into(),
+            Self::Double => "double".into(),
+            Self::Pointer(target) => format!("{}*", target.name()),
+            Self::Reference(target) => format!("{}&", target.name()),
+            Self::Array(element, length) => {
+                let inner = element.name();
+                let (base, lengths) = inner.split_at(inner.find('[').unwrap_or(inner.len()));
+                format!("{base}[{length}]{lengths}")
+            }
+            Self::Record(record) => printable(&record.name),
         }
     }
 

@@ -4,12 +4,14 @@ use std::fmt::{self, Write};
 
 use super::arithmetic::{Number, low_bits};
 use super::types::{Member, Type};
-use crate::printable;
+use super::{ExpressionError, NamedValue, Result};
+use crate::{Lane, printable};
 
 /// The most bytes that one value may have.
 pub(super) const MAX_SIZE: u64 = 1 << 16;
 const MAX_PRINTED_PARTS: usize = 200;
 const MAX_NESTING: usize = 20;
+const MAX_BASE_NESTING: usize = 8;
 
 #[derive(Clone)]
 pub struct Value {
@@ -49,14 +51,124 @@ impl Value {
         Self::from_bits(member.of.clone(), low_bits(bits_of(&bytes) >> lowest, width, is_signed))
     }
 
+    pub(super) fn bits(&self) -> i128 {
+        bits_of(&self.bytes)
+    }
+
     pub(super) fn number(&self) -> Option<Number> {
-        let bits = || bits_of(&self.bytes);
+        let bits = || self.bits();
         Some(match &self.of {
             Type::Narrow(format) => Number::Float(format.decode(bits() as u16)),
             Type::Float => Number::Float(f32::from_bits(bits() as u32)),
             Type::Double => Number::Double(f64::from_bits(bits() as u64)),
             other => other.integer().map(|kind| Number::whole(bits(), kind))?,
         })
+    }
+
+    pub(super) fn converted_to(&self, of: &Type) -> Result<Self> {
+        match (of, self.number()) {
+            _ if self.of.is_same(of) && self.of.size() == of.size() => Ok(self.clone()),
+            (Type::Bool, Some(number)) => Ok(number.is_true().into()),
+            (Type::Float, Some(number)) => Ok(Number::Float(number.to_f32()).into()),
+            (Type::Double, Some(number)) => Ok(Number::Double(number.to_f64()).into()),
+            (_, Some(number)) if of.integer().is_some() => {
+                Ok(Self::from_bits(of.clone(), number.truncated()))
+            }
+            _ => Err(ExpressionError::WrongType {
+                action: "convert that to",
+                of: format!("a `{}`", of.name()),
+            }),
+        }
+    }
+
+    pub fn type_name(&self) -> String {
+        self.of.name()
+    }
+
+    /// Whether it is an array, a struct, or a pointer that can be followed.
+    pub fn has_children(&self) -> bool {
+        match &self.of {
+            Type::Pointer(target) | Type::Reference(target) => {
+                !matches!(**target, Type::Void) && self.bits() != 0
+            }
+            other => matches!(other, Type::Array(..) | Type::Record(_)),
+        }
+    }
+
+    /// Its elements, its members or what it points to, each named by an expression that starts from `name`.
+    pub fn children(&self, name: &str, lane: &Lane) -> Vec<NamedValue> {
+        let named = |name, value| NamedValue { name, is_argument: false, value };
+        let (Type::Pointer(target) | Type::Reference(target)) = &self.of else {
+            return self
+                .members(name, ".", 0)
+                .into_iter()
+                .map(|(name, part)| named(name, Ok(part)))
+                .collect();
+        };
+        let is_pointer = matches!(self.of, Type::Pointer(_));
+        match self.pointed_to(target, lane) {
+            Ok(record @ Self { of: Type::Record(_), .. }) => {
+                let members = record.members(name, if is_pointer { "->" } else { "." }, 0);
+                members.into_iter().map(|(name, part)| named(name, Ok(part))).collect()
+            }
+            other => {
+                vec![named(if is_pointer { format!("{name}[0]") } else { format!("(&{name})[0]") }, other)]
+            }
+        }
+    }
+
+    /// The members of base classes count as the record's own.
+    fn members(&self, name: &str, dot: &str, nesting: usize) -> Vec<(String, Self)> {
+        let of_part = |(index, (member, part)): (usize, (Option<&str>, Self))| match (member, &self.of) {
+            (_, Type::Array(..)) => vec![(format!("{name}[{index}]"), part)],
+            (Some(member), _) => vec![(format!("{name}{dot}{}", printable(member)), part)],
+            (None, _) => part.members(name, dot, nesting + 1),
+        };
+        self.parts().filter(|_| nesting < MAX_BASE_NESTING).enumerate().flat_map(of_part).collect()
+    }
+
+    fn pointed_to(&self, of: &Type, lane: &Lane) -> Result<Self> {
+        let address = self.bits() as u64;
+        if of.size() > MAX_SIZE {
+            return Err(ExpressionError::TooLarge(of.size()));
+        }
+        let bytes = lane.read_exact(address, of.size() as usize);
+        Ok(Self { of: of.clone(), bytes: bytes.map_err(|_| ExpressionError::Unreadable(address))? })
+    }
+
+    /// Of a pointer, an array of the first `limit` elements, or of as many as can be read. An untyped one
+    /// points to words. Any other value stays as it is.
+    pub fn as_array(&self, lane: &Lane, limit: u64) -> Result<Self> {
+        let Type::Pointer(target) = &self.of else { return Ok(self.clone()) };
+        let element = if matches!(**target, Type::Void) { Type::UNSIGNED } else { Type::clone(target) };
+        let read = |length| self.pointed_to(&element.clone().array(length), lane);
+        read(limit).or_else(|_| {
+            let readable = Vec::from_iter(1..limit).partition_point(|&length| read(length).is_ok());
+            read(readable.max(1) as u64)
+        })
+    }
+
+    /// The numbers in it, in rows: one for each element of an array of arrays or structs, and otherwise one.
+    pub fn rows(&self) -> Vec<Vec<Self>> {
+        let numbers = |whole: &Self| {
+            let (mut numbers, mut pending) = (Vec::new(), vec![whole.clone()]);
+            // The limit ends the search in a type that damage has made endless.
+            for _ in 0..4 * whole.of.size().min(MAX_SIZE) {
+                match pending.pop() {
+                    Some(part) if part.number().is_some() => numbers.push(part),
+                    Some(part) => pending
+                        .extend(part.parts().map(|(_, inner)| inner).collect::<Vec<_>>().into_iter().rev()),
+                    None => break,
+                }
+            }
+            numbers
+        };
+        match &self.of {
+            Type::Array(element, _) if matches!(**element, Type::Array(..) | Type::Record(_)) => {
+                self.parts().map(|(_, row)| numbers(&row)).collect()
+            }
+            _ => vec![numbers(self)],
+        }
     }
 
     /// Cheap, and may deny it for equal values whose types were found at different instructions.

@@ -46,7 +46,7 @@ pub(super) enum Binding {
 
 pub(super) struct Variable {
     name: String,
-    id: DieId,
+    pub id: DieId,
     pub of: Type,
     storage: Option<Storage>,
     /// The register and the distance from it that give the frame's address.
