@@ -1,6 +1,7 @@
 //! One client's conversation with the server.
 
 use std::io;
+use std::time::Duration;
 
 use gdbstub::common::Signal;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -11,10 +12,14 @@ use warpscope_debugger::{Error, Result, printable};
 use crate::engine::{Answer, Engine};
 use crate::execution::Next;
 use crate::extensions::parse_thread;
+use crate::onlooker::{Nobody, Onlooker};
 use crate::packet::{self, Decoder, Input};
 use crate::reply::{Reason, StopReply};
 use crate::server::Server;
 use crate::threads::Thread;
+
+/// An onlooker gets its look once the client has been silent for this long, so that it holds nothing up.
+const LULL: Duration = Duration::from_millis(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Activity {
@@ -38,8 +43,18 @@ struct Connection<'a> {
 /// Serves one client until it hangs up.
 pub async fn serve(
     server: &mut Server,
+    input: impl AsyncRead + Unpin,
+    output: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    serve_in_view(server, input, output, &mut Nobody).await
+}
+
+/// The same, or until the onlooker ends it.
+pub async fn serve_in_view(
+    server: &mut Server,
     mut input: impl AsyncRead + Unpin,
     mut output: impl AsyncWrite + Unpin,
+    onlooker: &mut impl Onlooker,
 ) -> io::Result<()> {
     let mut connection = Connection {
         server,
@@ -51,6 +66,7 @@ pub async fn serve(
         is_interrupt_owed: false,
     };
     let (mut decoder, mut buffer) = (Decoder::default(), vec![0; 1 << 16]);
+    let mut has_news = false;
     loop {
         if !connection.output.is_empty() {
             output.write_all(&std::mem::take(&mut connection.output)).await?;
@@ -60,8 +76,19 @@ pub async fn serve(
             biased;
             count = input.read(&mut buffer) => match count? {
                 0 => return Ok(()),
-                count => buffer[..count].iter().filter_map(|&byte| decoder.push(byte)).for_each(|input| connection.receive(input)),
+                count => {
+                    has_news = true;
+                    buffer[..count].iter().filter_map(|&byte| decoder.push(byte)).for_each(|input| connection.receive(input));
+                }
             },
+            goes_on = onlooker.has_question() => match goes_on {
+                true => onlooker.look(connection.server.scene()),
+                false => return Ok(()),
+            },
+            () = tokio::time::sleep(LULL), if has_news => {
+                has_news = false;
+                onlooker.look(connection.server.scene());
+            }
             ready = connection.has_work(), if connection.activity != Activity::Stopped => {
                 ready?;
                 let next = connection.server.inferior.as_mut().map(|inferior| inferior.advance());
@@ -124,7 +151,10 @@ impl Connection<'_> {
         }
         if packet == "qfThreadInfo" || packet.starts_with("qXfer:threads") {
             self.is_interrupt_owed = false;
+            self.server.is_under_way = false;
         }
+        self.server.moves +=
+            u64::from(["qRcmd", "vRun", "vAttach"].iter().any(|name| packet.starts_with(name)));
         if let Some(answer) = self.server.answer(packet, self.selected) {
             return self.send(&answer);
         }
@@ -150,6 +180,7 @@ impl Connection<'_> {
                 packets.iter().for_each(|packet| self.send(&[packet, suffix.as_bytes()].concat()))
             }
             Answer::Resumed => {
+                (self.server.is_under_way, self.server.moves) = (true, self.server.moves + 1);
                 let request = std::mem::take(&mut self.server.request);
                 let is_locked = request.is_locked;
                 let next = self

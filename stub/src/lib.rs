@@ -13,6 +13,7 @@ mod files;
 mod inferior;
 mod jit;
 mod layout;
+mod onlooker;
 mod packet;
 mod registers;
 mod reply;
@@ -27,6 +28,7 @@ mod threads;
 mod watch;
 mod window;
 
-pub use connection::serve;
+pub use connection::{serve, serve_in_view};
+pub use onlooker::{Onlooker, Scene};
 pub use script::gdb_script;
 pub use server::{Server, Settings};

@@ -47,6 +47,10 @@ pub struct Server {
     pub(crate) gpu_was_unusable: bool,
     pub(crate) had_gpu_fault: bool,
     pub(crate) last_exit: Option<Exit>,
+    /// From a request to run until the client shows a stop to its user.
+    pub(crate) is_under_way: bool,
+    /// How many requests may have moved the program.
+    pub(crate) moves: u64,
 }
 
 impl Server {
@@ -82,6 +86,8 @@ impl Server {
             gpu_was_unusable: false,
             had_gpu_fault: false,
             last_exit: None,
+            is_under_way: false,
+            moves: 0,
         })
     }
 
