@@ -21,13 +21,29 @@ Also: next, step, reverse-next, cuda thread 5, cuda lanes value, info cuda threa
 
 ";
 
+const TUI_INTRODUCTION: [&str; 4] = [
+    "This kernel should move the even numbers to the front, but it loses one.",
+    "B 31 Enter c runs to the result, and m sorted Enter shows that 66 is missing.",
+    "B 27 if slot == 3 Enter C runs backwards to the lane that overwrote it.",
+    "A real recorded bug. n steps and N steps back; 0 shows how to find it.",
+];
+
 #[derive(clap::Args)]
 pub struct Options {
+    /// Open it in the terminal view instead of gdb
+    #[arg(long, conflicts_with = "Client")]
+    tui: bool,
     #[command(flatten)]
     client: Client,
 }
 
-pub async fn run(Options { client }: Options) -> anyhow::Result<ExitCode> {
+pub async fn run(Options { tui, client }: Options) -> anyhow::Result<ExitCode> {
+    if tui {
+        let target = Target::Bytes(RECORDING);
+        let view = crate::tui::open(Some(&target), Vec::new(), false)?;
+        TUI_INTRODUCTION.iter().for_each(|line| view.tell(line));
+        return crate::tui::debug(view, &target).await;
+    }
     let greeting = format!("echo {}", INTRODUCTION.replace('\n', "\\n"));
     gdb::start(client, &Target::Bytes(RECORDING), false, &[&greeting]).await
 }

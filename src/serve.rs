@@ -11,6 +11,7 @@ use warpscope_stub::{Server, Settings};
 use crate::listen::Listener;
 use crate::status::CANNOT_DEBUG;
 use crate::target::TargetOptions;
+use crate::tui::{self, Follower};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,6 +30,12 @@ pub struct Options {
     /// Debug the host code only, and leave the GPU alone
     #[arg(long)]
     host_only: bool,
+    /// Show the terminal view, which follows the client's stops. It needs --socket or --listen
+    #[arg(long, requires = "transport", conflicts_with = "stdio")]
+    tui: bool,
+    /// Where the view looks for source files
+    #[arg(long, short, requires = "tui", value_name = "FOLDER")]
+    directory: Vec<PathBuf>,
     #[command(flatten)]
     target: TargetOptions,
 }
@@ -50,17 +57,21 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         _ => None,
     };
     let mut interrupts = signal(SignalKind::interrupt())?;
-    let streams = if listener.is_some() { Streams::Inherited } else { Streams::Aside };
+    let streams = if listener.is_some() && !options.tui { Streams::Inherited } else { Streams::Aside };
     let settings = Settings { host_only: options.host_only, streams, gdb_has_arguments: false };
-    let mut server = Server::new(options.target.target(streams).as_ref(), settings)?;
+    let target = options.target.target(streams);
+    let view = options.tui.then(|| tui::open(target.as_ref(), options.directory, true));
+    let mut view = view.transpose()?.map(Follower::from);
+    let mut server = Server::new(target.as_ref(), settings)?;
     server.warning().inspect(|warning| eprintln!("warpscope: warning: {warning}"));
     let serving = async {
-        let (input, output) = match &listener {
-            Some(listener) => {
+        let (input, output) = match (&listener, &mut view) {
+            (Some(listener), Some(view)) => return view.serve(&mut server, listener).await,
+            (Some(listener), None) => {
                 eprintln!("warpscope: listening on {}", listener.address()?);
                 listener.accept().await?
             }
-            None => (Box::new(tokio::io::stdin()) as _, Box::new(tokio::io::stdout()) as _),
+            (None, _) => (Box::new(tokio::io::stdin()) as _, Box::new(tokio::io::stdout()) as _),
         };
         warpscope_stub::serve(&mut server, input, output).await
     };
@@ -73,5 +84,6 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         _ = interrupts.recv(), if listener.is_some() => return Ok(ExitCode::from(128 + nix::libc::SIGINT as u8)),
         signal = termination() => return Ok(ExitCode::from(128 + signal?)),
     }
-    Ok(if server.gpu_was_unusable() { ExitCode::from(CANNOT_DEBUG) } else { ExitCode::SUCCESS })
+    let status = if server.gpu_was_unusable() { ExitCode::from(CANNOT_DEBUG) } else { ExitCode::SUCCESS };
+    view.map_or(Ok(status), |view| tui::close(view.tui, status))
 }

@@ -1,1 +1,150 @@
-//! tui
+//! The terminal view in tmux, on live programs.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use crate::attach::{hang, release};
+use crate::debug_build;
+use crate::support::*;
+
+const DEADLINE: Duration = Duration::from_secs(12);
+const ENDED: &str = "warpscope ended with";
+
+/// A tmux server of its own, with one window.
+struct Tmux {
+    folder: TempDir,
+}
+
+impl Tmux {
+    fn show(target: &[&str]) -> Self {
+        let tmux = Self { folder: TempDir::new().unwrap() };
+        let (binary, script) = (binary(), format!(r#""$@"; echo "{ENDED} $?"; read -r line"#));
+        let shell = ["sh", "-c", &script, "sh", binary.to_str().unwrap(), "tui"];
+        tmux.run(&[&["new-session", "-d", "-x", "200", "-y", "60"], &shell[..], target].concat());
+        tmux
+    }
+
+    fn command(&self) -> Command {
+        let mut tmux = Command::new("tmux");
+        tmux.args(["-u", "-f", "/dev/null", "-S"]).arg(self.folder.path().join("socket"));
+        tmux
+    }
+
+    fn run(&self, arguments: &[&str]) -> String {
+        let output = self.command().args(arguments).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Returns the screen once it shows `text`, and has its answers.
+    #[track_caller]
+    fn press(&self, keys: &str, text: &str) -> String {
+        self.wait(keys, |screen| screen.contains(text) && !screen.contains(|c| ('⠀'..='⣿').contains(&c)))
+    }
+
+    #[track_caller]
+    fn wait(&self, keys: &str, is_there: impl Fn(&str) -> bool) -> String {
+        let start = Instant::now();
+        self.run(&["send-keys", "-l", keys]);
+        loop {
+            let screen = self.run(&["capture-pane", "-p"]);
+            if is_there(&screen) {
+                println!("{keys:?}, {:.2?}: {}", start.elapsed(), screen.lines().nth(58).unwrap_or_default());
+                return screen;
+            }
+            assert!(start.elapsed() < DEADLINE, "after {keys:?}, the screen stays as:\n{screen}");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    #[track_caller]
+    fn quit(self) {
+        self.press("q", &format!("{ENDED} 0"));
+    }
+}
+
+impl Drop for Tmux {
+    /// The hang-up ends the view, and with it a program that it has launched.
+    fn drop(&mut self) {
+        let _ = self.command().arg("kill-server").status();
+    }
+}
+
+/// How many lanes are active, and how many have diverged.
+fn split(screen: &str) -> (usize, usize) {
+    (screen.matches("● active").count(), screen.matches("○ diverged").count())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_lanes_split_at_a_branch_and_meet_again() {
+    let [odd, store] = ["odd", "store"].map(|tag| line_of("smooth.cu", tag));
+    let tmux = Tmux::show(&["--", &debug_build("smooth")]);
+    tmux.press("", "__global__ void smooth(");
+    tmux.press(&format!("Bsmooth.cu:{}\r", odd - 1), "Breakpoint at");
+    let screen = tmux.press("r", &format!("Breakpoint in smooth at smooth.cu:{}", odd - 1));
+    assert_eq!(split(&screen), (32, 0), "{screen}");
+    tmux.press("]", ") thread (");
+    let screen = tmux.press("n", &format!("Stepped to smooth at smooth.cu:{odd}"));
+    println!("{screen}");
+    assert_eq!(split(&screen), (16, 16));
+    let screen = tmux.press("n", &format!("Stepped to smooth at smooth.cu:{}", odd + 1));
+    assert_eq!(split(&screen), (32, 0), "{screen}");
+
+    // `out[i]` is twice `i` and a half, with a minus before the first for an odd one.
+    tmux.press("Ld4", "None. b sets one");
+    tmux.press(&format!("B{store} if i == 3\rc"), "hit by block (0,0,0) thread (3,0,0)");
+    tmux.press("=value = value * 10\r", "value = -60");
+    let screen = tmux.press("c", "exited with status 0");
+    assert!(screen.contains("cudaSuccess out[2]=4.5 out[3]=-59.5"), "{screen}");
+    tmux.quit();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn steps_go_into_over_and_out_of_calls() {
+    let loaded = line_of("smooth.cu", "loaded");
+    let tmux = Tmux::show(&["--", &debug_build("smooth")]);
+    tmux.press("", "Not started");
+    tmux.press(&format!("Bsmooth.cu:{loaded} if i == 513\rr"), "hit by block (2,0,0) thread (1,0,0)");
+    tmux.press("Ld4", "None. b sets one");
+    tmux.press("nnn", &format!("Stepped to smooth at smooth.cu:{}", loaded + 3));
+    tmux.press("s", "Stepped to blend at");
+    tmux.press("f", &format!("Stepped to smooth at smooth.cu:{}", loaded + 3));
+    let screen = tmux.press("n", &format!("Stepped to smooth at smooth.cu:{}", loaded + 5));
+    assert!(screen.contains("{512, 513, 514}") && screen.contains(" 1026 "), "{screen}");
+    tmux.press("mtile\r", "tile · float[256]");
+    tmux.press("a", "ISETP");
+    tmux.press("f", "has left the kernel");
+    tmux.quit();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_attach_shows_the_straggler_and_a_detach_lets_the_job_finish() {
+    let program = hang();
+    let tmux = Tmux::show(&["--pid", &program.pid()]);
+    let screen = tmux.press("", "wait_for_peer");
+    println!("{screen}");
+    assert!(screen.contains("block (3,0,0) thread (64,0,0)") && screen.contains("◆ 1 warp"));
+    tmux.press("H", "Thread ");
+    tmux.wait("c", |screen| screen.contains("RUNNING"));
+    tmux.press("\x03", "Interrupted");
+    tmux.press("D", "Detached");
+    release(program);
+    tmux.quit();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_fault_stops_the_program_and_is_not_forgotten() {
+    let tmux = Tmux::show(&["--", &debug_build("fault"), "wild"]);
+    tmux.press("", "Not started");
+    let screen = tmux.press("r", "FAULT");
+    assert!(screen.contains("illegal address") && screen.contains("fault.cu:11"), "{screen}");
+    tmux.press("c", "ENDED");
+    tmux.press("0", "whatever its exit status");
+    tmux.quit();
+}

@@ -1,1 +1,13 @@
 //! The terminal view of contexts, warps and lanes.
+//!
+//! A session cannot leave its thread, and a call of the driver can take a quarter of a second. So the screen
+//! has a thread of its own, which sends requests and draws the plain data that comes back.
+
+mod observer;
+mod panes;
+mod pilot;
+mod request;
+mod screen;
+mod view;
+
+pub use observer::{Options, Tui};

@@ -1,0 +1,7 @@
+//! The terminal view in a real pseudo-terminal.
+
+mod dumps;
+mod programs;
+mod recordings;
+mod screen;
+mod terminal;

@@ -1,0 +1,55 @@
+//! Finds places in source files.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use warpscope_debugger::{CodeAddress, CubinId, Session, Spot};
+
+use super::highlight::highlight;
+use crate::view::Source;
+
+/// Highlighted files, each with the text that it was made from.
+#[derive(Default)]
+pub struct Sources(HashMap<(PathBuf, Option<Rc<str>>), Arc<Source>>);
+
+impl Sources {
+    /// `path` is the one that the compiler saw.
+    pub fn get(&mut self, session: &Session, path: &Path) -> Arc<Source> {
+        let text = session.source_text(path);
+        let is_python = path.extension().is_some_and(|end| end == "py");
+        let source = self.0.entry((path.to_owned(), text.clone())).or_insert_with(|| {
+            Arc::new(Source { path: path.to_owned(), lines: text.map(|text| highlight(&text, is_python)) })
+        });
+        source.clone()
+    }
+}
+
+/// The code that is loaded, and the code that the executable will load.
+fn cubins(session: &Session) -> Vec<CubinId> {
+    let modules: Vec<_> = session.gpu().modules().iter().map(|module| module.id).collect();
+    [session.own_cubins(&modules), session.embedded_cubins()].concat()
+}
+
+/// The line of `spot`, with its file's whole path. What reads as a function can also be the name of a file.
+pub fn find(session: &Session, spot: &Spot) -> Option<(PathBuf, u32)> {
+    let (file, line) = match spot {
+        Spot::Line(file, line) => (file.as_path(), *line),
+        Spot::Function(name) => (Path::new(name), 1),
+    };
+    cubins(session).into_iter().find_map(|id| {
+        let cubin = session.cubin(id)?;
+        let path = cubin.lines().ok()?.files().iter().find(|path| path.ends_with(file));
+        let function = || session.place(*session.addresses_of(spot, id).first()?).line;
+        path.map(|path| (path.clone(), line)).or_else(function)
+    })
+}
+
+/// Something to set breakpoints in before the program has started.
+pub fn first_kernel(session: &Session) -> Option<(PathBuf, u32)> {
+    session.embedded_cubins().into_iter().find_map(|id| {
+        let offset = session.cubin(id)?.functions().iter().find(|function| function.is_kernel)?.range.start;
+        session.places(CodeAddress { cubin: id, offset }).pop()?.line
+    })
+}

@@ -1,0 +1,26 @@
+//! The places where warps stand, the odd ones first.
+
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+
+use super::{Canvas, Drawn, NO_WARPS, counted};
+use crate::screen::App;
+use crate::screen::theme::*;
+
+pub fn draw(app: &App, canvas: &mut Canvas) -> Drawn {
+    let overview = &app.view.overview;
+    overview.groups.first().ok_or(NO_WARPS)?;
+    let current = app.focused_warp().map(|(_, warp)| warp.group);
+    let room = usize::from(canvas.area.width);
+    canvas.list(overview.groups.len(), 2, current, |index| {
+        let (group, ink) = (&overview.groups[index], overview.ink(index));
+        let count = format!(" {} ", counted(group.warps, "warp")).fg(ink.pen()).bold();
+        let mut title = Line::from(vec![" ".into(), ink.swatch(app), count, group.doing.as_str().into()]);
+        let block = format!(" · block {}", group.first.block).fg(DIM);
+        let fits = title.width() + block.width() <= room;
+        title.extend((group.warps == 1 && fits).then_some(block));
+        vec![title, format!("   {}", group.place).fg(if ink.is_odd { TEXT } else { DIM }).into()]
+    });
+    let lanes: u64 = overview.warps.iter().map(|warp| u64::from(warp.lanes)).sum();
+    Ok(format!("{} · {}", counted(overview.warps.len(), "warp"), counted(lanes, "lane")).into())
+}

@@ -1,0 +1,112 @@
+//! Runs the program a piece at a time, and says why it has stopped.
+
+use warpscope_debugger::backend::host::{Cause, Exit};
+use warpscope_debugger::backend::warps::Direction;
+use warpscope_debugger::{CodeAddress, Doubt, Error, Lane, Progress, Resume, Stop};
+
+use super::Pilot;
+use crate::view::State;
+
+impl Pilot<'_> {
+    pub(super) fn advance(&mut self) {
+        self.work().unwrap_or_else(|error| self.recover(error));
+    }
+
+    fn work(&mut self) -> anyhow::Result<()> {
+        let (Some(run), Some(session)) = (&mut self.run, &mut self.session) else { return Ok(()) };
+        let condition = |lane: &Lane, address: CodeAddress| self.breakpoints.stops(lane, address);
+        let progress = match &mut run.stepper {
+            Some(stepper) => stepper.advance(session, &condition)?,
+            None => session.advance(&condition)?,
+        };
+        run.is_waiting = matches!(progress, Progress::Waiting);
+        match progress {
+            Progress::Working | Progress::Waiting | Progress::CodeChanged { .. } => {}
+            Progress::Warning(text) => self.tui.complain(text),
+            Progress::Stopped(Stop::Host(_, Cause::Exec(_))) => {
+                self.breakpoints.move_to(session);
+                run.stepper = None;
+                session.resume(Resume::everything())?;
+            }
+            Progress::Stopped(stop) => self.stop(stop)?,
+        }
+        Ok(())
+    }
+
+    /// The likeliest cause of an error is that the program has just ended.
+    pub(super) fn recover(&mut self, error: anyhow::Error) {
+        let is_lost = matches!(error.downcast_ref(), Some(Error::Worker(_) | Error::Timeout { .. }));
+        match self.session.as_mut().and_then(|session| session.take_exit()) {
+            Some(exit) => return self.exit(exit),
+            None if is_lost => self.end("The program is out of reach"),
+            None => {
+                self.run = None;
+                self.tui.arrive(State::Stopped, "Stopped by an error", self.tui.focus);
+            }
+        }
+        self.tui.complain(error);
+    }
+
+    fn exit(&mut self, exit: Exit) {
+        if let Some(fault) = self.session.as_ref().and_then(|session| session.past_fault()) {
+            self.tui.complain(format!("whatever its exit status, the program had a {fault}"));
+        }
+        self.end(&match exit {
+            Exit::Code(code) => format!("The program exited with status {code}"),
+            Exit::Signal(signal) => format!("The program was ended by {signal}"),
+        });
+    }
+
+    fn stop(&mut self, stop: Stop) -> anyhow::Result<()> {
+        let (Some(run), Some(session)) = (self.run.take(), &mut self.session) else { return Ok(()) };
+        for Doubt { address, blocks_seen, blocks } in session.take_doubts(matches!(stop, Stop::Exited(_))) {
+            self.tui.complain(format!(
+                "{} was reached in {blocks_seen} of {blocks} blocks. The driver may have let others pass unseen",
+                session.place(address).position()
+            ));
+        }
+        let (mut focus, mut call, mut state) = (self.tui.focus, None, State::Stopped);
+        let reason = match &stop {
+            &Stop::Exited(exit) => {
+                self.exit(exit);
+                return Ok(());
+            }
+            &Stop::Breakpoint(thread, address) => {
+                (focus, call) = (Some(thread), self.breakpoints.call_at(session, address));
+                let place = &session.places(address)[call.unwrap_or(0)];
+                format!("Breakpoint in {place}, hit by {thread}")
+            }
+            &Stop::Stepped(thread) => {
+                let calls = session.lane(thread)?.map(|lane| lane.calls()).transpose()?.unwrap_or_default();
+                (focus, call) = (Some(thread), run.stepper.map(|stepper| stepper.call_among(&calls)));
+                calls
+                    .get(call.unwrap_or(0))
+                    .map(|call| format!("Stepped to {}", call.place))
+                    .unwrap_or_default()
+            }
+            Stop::LaneExited(thread) => format!("The lane of {thread} has left the kernel"),
+            &Stop::Trap(thread) | &Stop::Launch(thread) => {
+                focus = Some(thread);
+                format!("The kernel stopped itself in {thread}")
+            }
+            Stop::Fault(fault) => {
+                (focus, state) = (None, State::Faulted);
+                fault.to_string()
+            }
+            Stop::GpuUnusable(_, error) => self.gpu_unusable.insert(error.clone()).to_string(),
+            Stop::Host(thread, Cause::Signal(signal)) => {
+                format!("Host thread {thread} got {signal}. H shows where")
+            }
+            Stop::Host(thread, _) => format!("Host thread {thread} has stopped"),
+            Stop::ApiFailure(_, text) => text.clone(),
+            Stop::EndOfRecording(Direction::Forwards) => "The recording ends here".into(),
+            Stop::EndOfRecording(Direction::Backwards) => "The recording starts here".into(),
+            Stop::NothingRunning => "Nothing is left to run".into(),
+        };
+        self.breakpoints.failure.take().into_iter().for_each(|failure| self.tui.complain(failure));
+        self.tui.arrive(state, &reason, focus);
+        self.tui.call = call;
+        self.last_stop = Some(stop);
+        Ok(())
+    }
+}
