@@ -35,17 +35,15 @@ fn a_float_condition_finds_its_lane() {
 #[test]
 #[ignore = "needs a GPU"]
 fn late_blocks_are_found_or_warned_of() {
-    let blocks: Vec<u32> = (0..10).map(|n| 2000 + 229 * n).collect();
-    let in_any = blocks.iter().map(|block| format!("blockIdx.x == {block}")).collect::<Vec<_>>().join(" || ");
-    let breakpoint = format!("break smooth.cu:48 if ({in_any}) && threadIdx.x == 7");
-    let dialogue = [&[(&breakpoint[..], "")][..], &[("continue", ""); 11]].concat();
-    let transcript = &debug(&["--", &debug_build("smooth"), "4096"], &dialogue)[0];
-    let found = blocks
-        .iter()
-        .filter(|block| transcript.text.contains(&format!("block ({block},0,0) thread (7,0,0)")))
-        .count();
-    println!("found {found} of the ten blocks");
-    assert!(found == 10 || transcript.text.contains("may have been missed"));
+    let is_found = |block: &u32| {
+        let breakpoint = format!("break smooth.cu:48 if blockIdx.x == {block} && threadIdx.x == 7");
+        let transcript =
+            &debug(&["--", &debug_build("smooth"), "4096"], &[(&breakpoint, ""), ("run", "")])[0];
+        let is_found = transcript.text.contains(&format!("block ({block},0,0) thread (7,0,0)"));
+        assert!(is_found || transcript.text.contains("may have been missed"));
+        is_found
+    };
+    println!("found {} of the ten blocks", (0..10).map(|n| 2000 + 229 * n).filter(is_found).count());
 }
 
 #[test]
