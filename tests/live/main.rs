@@ -5,6 +5,7 @@ mod check;
 mod commands;
 mod conditions;
 mod editor;
+mod endurance;
 #[path = "../support/inspection.rs"]
 mod inspection;
 mod launch;

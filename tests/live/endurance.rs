@@ -1,0 +1,110 @@
+//! However a debugging session ends, an attached job comes to no harm.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+
+use crate::attach::{hang, release};
+use crate::debug_build;
+use crate::support::*;
+
+/// Tells gdb's PID, and keeps it at its prompt for as long as its input is open.
+const PAUSE: &str = r#"python import os; os.write(1, b"paused in %d\n" % os.getpid()); os.read(0, 1)"#;
+
+fn pid_of(program: &Background) -> Pid {
+    Pid::from_raw(program.child.id().cast_signed())
+}
+
+/// Kills `program` unless the result is dropped in time. On a suspended GPU it would wait for ever.
+fn watchdog(program: &Background, seconds: u64) -> Sender<()> {
+    let ((sender, receiver), pid) = (channel(), pid_of(program));
+    std::thread::spawn(move || {
+        if receiver.recv_timeout(Duration::from_secs(seconds)) == Err(RecvTimeoutError::Timeout) {
+            let _ = kill(pid, Signal::SIGKILL);
+        }
+    });
+    sender
+}
+
+/// `end` gets `warpscope gdb` and gdb itself, with the GPU suspended and a breakpoint in the kernel's way.
+fn outlives_gdb(end: impl Fn(&mut Background, Pid)) {
+    let program = hang();
+    let _watchdog = watchdog(&program, 15);
+    let mut command = Command::new(binary());
+    command.arg("gdb").process_group(0);
+    add_commands(&mut command, ["set breakpoint always-inserted on", "break hang.cu:24", PAUSE]);
+    let mut session = Background::start(command.args(["--pid", &program.pid()]));
+    session.wait_for("Breakpoint 1 at");
+    // The first such line is the echo of the command.
+    session.wait_for("paused in");
+    let gdb = session.wait_for("paused in").rsplit(' ').next().unwrap().parse().unwrap();
+    end(&mut session, Pid::from_raw(gdb));
+    release(program);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_job_finishes_after_gdb_is_killed() {
+    outlives_gdb(|_, gdb| kill(gdb, Signal::SIGKILL).unwrap());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_job_finishes_after_each_signal_to_warpscope_gdb() {
+    for signal in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGKILL] {
+        outlives_gdb(|session, _| session.signal(signal));
+    }
+    // As a terminal sends it. It ends the pause, and with that the batch.
+    outlives_gdb(|session, _| killpg(pid_of(session), Signal::SIGINT).unwrap());
+}
+
+fn outlives_server(end: impl Fn(&Background, &UnixStream)) {
+    let program = hang();
+    let _watchdog = watchdog(&program, 15);
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("socket");
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"exec "$@" 2>&1"#, "sh"]).arg(binary());
+    let mut server = Background::start(shell.args(["serve", "--pid", &program.pid(), "--socket"]).arg(&path));
+    server.wait_for("listening on");
+    let mut socket = UnixStream::connect(&path).unwrap();
+    socket.write_all(b"$?#3f").unwrap();
+    let stop = BufReader::new(&socket).split(b'#').next().unwrap().unwrap();
+    assert!(stop.starts_with(b"+$T"), "{}", stop.escape_ascii());
+    end(&server, &socket);
+    release(program);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_job_finishes_after_the_socket_drops_within_a_malformed_packet() {
+    outlives_server(|_, mut socket| {
+        socket.write_all(b"$\xff\xfe#fd$mzz").unwrap();
+        socket.shutdown(std::net::Shutdown::Both).unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_job_finishes_after_the_server_is_interrupted() {
+    outlives_server(|server, _| server.signal(Signal::SIGINT));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_program_that_is_killed_while_stopped_ends_the_debugging() {
+    let program = hang();
+    let kill_it = "python import os; os.kill(gdb.selected_inferior().pid, 9)";
+    let ending = [("bt", "hang.cu:"), (kill_it, ""), ("continue", "terminated with signal SIGKILL")];
+    let attached = converse(warpscope_gdb(&gdbs()[0]), &ending, &["--pid", &program.pid()]);
+    assert_eq!(attached.lacks("panicked").status, Some(0));
+    let dialogue = [&[("break exchange", ""), ("run", "hit Breakpoint 1")][..], &ending].concat();
+    let launched = converse(warpscope_gdb(&gdbs()[0]), &dialogue, &["--", &debug_build("hang"), "4"]);
+    assert_eq!(launched.lacks("panicked").status, Some(0));
+}
