@@ -85,7 +85,7 @@ fn no_result_that_nvdisasm_shows_is_overlooked() {
     let written = SAMPLES
         .lines()
         .map(parse_sample)
-        .filter_map(|(instruction, text)| Some((instruction, text, Listing::parse(text).result()?)));
+        .filter_map(|(instruction, text)| Some((instruction, text, Listing::parse(text).destination()?)));
     let overlooked: Vec<_> = written
         .filter(|(instruction, _, result)| !instruction.may_write(*result))
         .map(|(_, text, _)| text)
@@ -112,7 +112,7 @@ fn copies_agree_with_nvdisasm() {
             Origin::Immediate(value) => !source.starts_with("0x") || source == format!("{value:#x}"),
         };
         assert!(
-            agrees && listing.result().is_none_or(|listed| listed == target),
+            agrees && listing.destination().is_none_or(|listed| listed == target),
             "{text}: {target:?} from {origin:?}"
         );
         kinds.insert(std::mem::discriminant(&origin));

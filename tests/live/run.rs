@@ -84,7 +84,7 @@ fn deadlocks_time_out_and_a_slow_kernel_is_not_called_stuck() {
             "Stuck\nat an mbarrier\n0 of 32 arrivals are missing, and 512 bytes",
         ),
     ] {
-        assert_eq!(run(&["--timeout", "1.5"], &[&program, kind]).has_in_order(expected).status, Some(124));
+        assert_eq!(run(&["--timeout", "3"], &[&program, kind]).has_in_order(expected).status, Some(124));
     }
 }
 

@@ -51,3 +51,12 @@ fn past_the_budget_places_stay_and_values_say_that_they_are_missing() {
     }
     assert_eq!(json_of(&[&file])["processes"][0]["groups"][0]["lanes"], 1024);
 }
+
+#[test]
+fn a_released_snapshot_opens_whole() {
+    let file = "tests/recordings/v1-snapshot.warps";
+    let expected = "put at fault.cu:11\n*target = value\nthread (37,0,0)\n(2^42) below table\nn = 256, kind = WILD\n\
+                    The host is in main at fault.cu:53, after fault.cu:52\ncudaDeviceSynchronize in fault";
+    run(&["report", file]).lacks("damaged").has_in_order(expected);
+    debug(&[file], &[("print slot", "= -1099511627776$"), ("print counts[37]", "= 1650$")]);
+}

@@ -95,7 +95,7 @@ impl<'a> Listing<'a> {
     }
 
     /// The first register of the result, which only predicates can come before.
-    pub fn result(&self) -> Option<Operand> {
+    pub fn destination(&self) -> Option<Operand> {
         let first = self.operands.iter().find(|operand| predicate(operand).is_none())?;
         let writes_predicates_only =
             ["SETP", "CHK", "R2P", "PLOP"].iter().any(|part| self.mnemonic.contains(part));

@@ -2,12 +2,11 @@
 
 mod barriers;
 mod fault;
+mod host;
 mod job;
 mod model;
 mod motion;
 mod text;
-
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use warpscope_backend::{Dim3, GridId};
@@ -16,18 +15,15 @@ pub use self::job::{Failure, JobReport};
 pub use self::model::*;
 pub use crate::blame::{Certainty, Flaw};
 use crate::expression::NamedValue;
-use crate::host_stacks::{HostFrame, HostStack};
+use crate::host_stacks::HostStack;
 use crate::lane::{GpuThread, Lane};
 use crate::place::Place;
 use crate::session::Session;
-use crate::sources::is_users_file;
 use crate::standstill::Standstill;
 use crate::{Result, printable};
 
 /// Of an array or a struct, a report shows this many elements and members.
 const PARTS: usize = 8;
-/// How far back a statement's predecessor is looked for, over empty lines and comments.
-const MAX_GAP: u32 = 4;
 
 /// The part of a report that a snapshot's GPU state would not give again.
 #[derive(Serialize, Deserialize)]
@@ -38,21 +34,23 @@ struct Observations {
     host_lines: Vec<Location>,
     /// Judging an address takes all of the GPU's memory.
     access: Option<BadAccess>,
+    /// Once the driver has placed a module, its symbols no longer lead to their texts.
+    assertion: Option<Assertion>,
 }
 
 impl Report {
     pub(crate) fn observations(&self) -> String {
         let Self { process, motion, host, host_lines, fault, .. } = self.clone();
-        let observations =
-            Observations { process, motion, host, host_lines, access: fault.and_then(|fault| fault.access) };
+        let (access, assertion) = fault.map(|fault| (fault.access, fault.assertion)).unwrap_or_default();
+        let observations = Observations { process, motion, host, host_lines, access, assertion };
         serde_json::to_string(&observations).expect("a report holds only plain data")
     }
 
     fn recall(&mut self, observations: Observations) {
-        let Observations { process, motion, host, host_lines, access } = observations;
+        let Observations { process, motion, host, host_lines, access, assertion } = observations;
         (self.process, self.motion, self.host, self.host_lines) = (process, motion, host, host_lines);
         if let Some(fault) = &mut self.fault {
-            fault.access = access;
+            (fault.access, fault.assertion) = (access, assertion);
         }
     }
 
@@ -172,33 +170,6 @@ impl Session {
             last,
             barrier: self.barrier_of(standstill, all)?,
         })
-    }
-
-    /// A launch returns at once, so the host mostly waits in the statement after the one that made it.
-    fn host_lines(&self, host: &[HostStack]) -> Vec<Location> {
-        let own = |frame: &HostFrame| {
-            let (file, line) = (Path::new(frame.file.as_ref()?), frame.line?);
-            let place = |line| Place {
-                function: frame.function.clone(),
-                line: Some((file.to_owned(), line)),
-                offset: None,
-            };
-            let here = Some(self.location(place(line)))
-                .filter(|here| is_users_file(file) && here.source.is_some())?;
-            let is_statement = |text: &String| !text.is_empty() && !text.starts_with(['#', '/']);
-            let mut earlier =
-                (line.saturating_sub(MAX_GAP)..line).rev().map(|line| self.location(place(line)));
-            Some(
-                earlier
-                    .find(|before| before.source.as_ref().is_some_and(is_statement))
-                    .into_iter()
-                    .chain([here])
-                    .collect(),
-            )
-        };
-        let frames =
-            host.iter().flat_map(|stack| &stack.python).chain(host.iter().flat_map(|stack| &stack.native));
-        frames.into_iter().find_map(own).unwrap_or_default()
     }
 }
 

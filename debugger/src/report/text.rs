@@ -5,7 +5,6 @@ use std::path::Path;
 
 use super::model::*;
 use crate::blame::{Certainty, Flaw};
-use crate::host_stacks::{HostFrame, HostStack};
 use crate::printable;
 use crate::sources::is_users_file;
 
@@ -15,8 +14,6 @@ const LABEL: usize = 11;
 const GROUPS: usize = 6;
 const CALLS: usize = 6;
 const VARIABLES: usize = 12;
-const HOST_STACKS: usize = 3;
-const HOST_FRAMES: usize = 5;
 
 pub(super) fn counted(count: u64, noun: &str) -> String {
     let digits = count.to_string().into_bytes();
@@ -38,7 +35,7 @@ pub(super) fn brief(name: &str) -> String {
     if name.len() <= WIDTH / 2 { name.into() } else { name.chars().map(keep).collect() }
 }
 
-fn clipped(text: &str) -> String {
+pub(super) fn clipped(text: &str) -> String {
     let text = printable(&text.replace('\t', " "));
     text.char_indices().nth(WIDTH).map_or(text.clone(), |(end, _)| format!("{}...", &text[..end]))
 }
@@ -66,7 +63,7 @@ fn variables(out: &mut Formatter, label: &str, all: &[&Variable]) -> fmt::Result
     row(out, label, all.iter().take(VARIABLES).map(|variable| clipped(&variable.to_string())).chain(rest))
 }
 
-fn source(out: &mut Formatter, location: &Location) -> fmt::Result {
+pub(super) fn source(out: &mut Formatter, location: &Location) -> fmt::Result {
     let text = location.line.zip(location.source.as_ref());
     text.map_or(Ok(()), |(line, text)| writeln!(out, "{line:>8} | {}", clipped(text)))
 }
@@ -227,17 +224,6 @@ impl Report {
         writeln!(out)?;
         self.kernels.iter().take(GROUPS).try_for_each(|launch| kernel(out, launch))
     }
-
-    fn write_host(&self, out: &mut Formatter) -> fmt::Result {
-        let Some(here) = self.host_lines.last() else { return Ok(()) };
-        let before = self.host_lines.first().filter(|before| *before != here);
-        writeln!(
-            out,
-            "\nThe host is in {here}{}",
-            before.map_or(String::new(), |before| format!(", after {}", before.position()))
-        )?;
-        self.host_lines.iter().try_for_each(|line| source(out, line))
-    }
 }
 
 fn write_group(out: &mut Formatter, number: usize, group: &WarpGroup) -> fmt::Result {
@@ -279,43 +265,6 @@ fn write_group(out: &mut Formatter, number: usize, group: &WarpGroup) -> fmt::Re
     })
 }
 
-fn write_stack(out: &mut Formatter, stack: &HostStack) -> fmt::Result {
-    let Some(first) = stack.threads.first() else { return Ok(()) };
-    let others = Some(stack.threads.len() as u64 - 1).filter(|&others| others > 0);
-    let others = others.map_or(String::new(), |others| format!(" and {}", counted(others, "equal thread")));
-    writeln!(out, "\nThread {} \"{}\"{others}", first.id, printable(&first.name))?;
-    // Addresses without names say nothing, and under Python's own frames lie only the interpreter's.
-    let named = stack.native.iter().filter(|frame| !frame.function.starts_with("0x"));
-    let native: Vec<_> =
-        named.take_while(|frame| stack.python.is_empty() || !frame.function.contains("Py")).collect();
-    for frames in [native, stack.python.iter().collect()] {
-        let is_users =
-            |frame: &HostFrame| frame.file.as_ref().is_some_and(|file| is_users_file(Path::new(file)));
-        let mut own = 0;
-        let mut is_shown = true;
-        for (depth, frame) in frames.into_iter().enumerate() {
-            own += usize::from(is_users(frame));
-            let was_shown = std::mem::replace(
-                &mut is_shown,
-                depth < HOST_FRAMES - 2 || is_users(frame) && own <= HOST_FRAMES,
-            );
-            if is_shown {
-                writeln!(
-                    out,
-                    "   {}",
-                    clipped(&HostFrame { function: brief(&frame.function), ..frame.clone() }.to_string())
-                )?;
-            } else if was_shown {
-                writeln!(out, "   ...")?;
-            }
-        }
-    }
-    stack
-        .python_error
-        .iter()
-        .try_for_each(|error| writeln!(out, "   Python's stacks cannot be read: {}", printable(error)))
-}
-
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match &self.fault {
@@ -324,21 +273,6 @@ impl fmt::Display for Report {
         }?;
         row(out, "Signature", [self.signature.clone()])?;
         self.write_host(out)?;
-        // Pools of idle threads are many, and never the answer.
-        let has_users_code = |stack: &HostStack| {
-            let files = stack.native.iter().chain(&stack.python).filter_map(|frame| frame.file.as_ref());
-            files.map(Path::new).any(|file| is_users_file(file) && file.is_absolute())
-        };
-        let telling =
-            self.host.iter().enumerate().filter(|(index, stack)| *index == 0 || has_users_code(stack));
-        let shown: Vec<&HostStack> = telling.map(|(_, stack)| stack).take(HOST_STACKS).collect();
-        shown.iter().try_for_each(|stack| write_stack(out, stack))?;
-        let threads =
-            |stacks: &[&HostStack]| stacks.iter().map(|stack| stack.threads.len() as u64).sum::<u64>();
-        let hidden = threads(&self.host.iter().collect::<Vec<_>>()) - threads(&shown);
-        if hidden > 0 {
-            writeln!(out, "And {}; --json has all.", counted(hidden, "more thread"))?;
-        }
         self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))
     }
 }
