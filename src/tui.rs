@@ -77,7 +77,13 @@ impl From<Tui> for Follower {
 impl Follower {
     /// Serves one client, unless the user leaves first.
     pub async fn serve(&mut self, server: &mut Server, listener: &Listener) -> std::io::Result<()> {
-        self.tui.tell(&format!("Listening on {}", listener.address()?));
+        let warning = match listener {
+            Listener::Tcp { admits_anyone: true, .. } => {
+                ". Anyone who can reach it can run any program as you"
+            }
+            _ => "",
+        };
+        self.tui.tell(&format!("Listening on {}{warning}", listener.address()?));
         loop {
             self.look(server.scene());
             tokio::select! {

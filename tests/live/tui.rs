@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use crate::attach::{hang, release};
-use crate::debug_build;
 use crate::support::*;
+use crate::{debug_build, optimized_build};
 
 const DEADLINE: Duration = Duration::from_secs(12);
 const ENDED: &str = "warpscope ended with";
@@ -104,9 +104,9 @@ fn the_lanes_split_at_a_branch_and_meet_again() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn steps_go_into_over_and_out_of_calls() {
+fn steps_go_into_over_and_out_of_calls_on_a_full_gpu() {
     let loaded = line_of("smooth.cu", "loaded");
-    let tmux = Tmux::show(&["--", &debug_build("smooth")]);
+    let tmux = Tmux::show(&["--", &debug_build("smooth"), "1024"]);
     tmux.press("", "Not started");
     tmux.press(&format!("Bsmooth.cu:{loaded} if i == 513\rr"), "hit by block (2,0,0) thread (1,0,0)");
     tmux.press("Ld4", "None. b sets one");
@@ -115,9 +115,43 @@ fn steps_go_into_over_and_out_of_calls() {
     tmux.press("f", &format!("Stepped to smooth at smooth.cu:{}", loaded + 3));
     let screen = tmux.press("n", &format!("Stepped to smooth at smooth.cu:{}", loaded + 5));
     assert!(screen.contains("{512, 513, 514}") && screen.contains(" 1026 "), "{screen}");
+    tmux.press("=window[1] = 7\r", "{512, 7, 514}");
+    let folder = TempDir::new().unwrap();
+    let snapshot = folder.path().join("saved.warps").display().to_string();
+    tmux.press(&format!("\x13{snapshot}\r"), "Saved a snapshot");
     tmux.press("mtile\r", "tile · float[256]");
     tmux.press("a", "ISETP");
     tmux.press("f", "has left the kernel");
+    tmux.quit();
+    Tmux::show(&[&snapshot]).press(":block 2 thread 1\r", "{512, 7, 514}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn steps_keep_to_their_call_in_a_recursion() {
+    let recurse = line_of("factorial.cu", "recurse");
+    let tmux = Tmux::show(&["--", &debug_build("factorial")]);
+    tmux.press("", "Not started");
+    tmux.press(&format!("Bfactorial.cu:{recurse} if n == 4\rr"), "Breakpoint in factorial");
+    let screen = tmux.press("nwbelow == 6\r", "below == 6");
+    assert!(screen.contains(&format!("Stepped to factorial at factorial.cu:{}", recurse + 1)), "{screen}");
+    assert!(screen.contains(" true "), "{screen}");
+    let screen = tmux.press("fndwbelow == 24\r", "below == 24");
+    assert!(screen.contains(" true "), "{screen}");
+    tmux.press("c", "│ 120 ");
+    tmux.quit();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn next_stays_out_of_inlined_calls_in_optimized_code() {
+    let tmux = Tmux::show(&["--", &optimized_build("smooth")]);
+    tmux.press("", "Not started");
+    tmux.press("Bsmooth\rr", "Breakpoint in smooth");
+    for step in 0..6 {
+        let screen = tmux.press(&format!("ndw{step} + 1000\r"), &format!("{step} + 1000"));
+        assert!(screen.contains("Stepped to smooth at smooth.cu:"), "{screen}");
+    }
     tmux.quit();
 }
 

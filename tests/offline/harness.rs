@@ -1,10 +1,14 @@
 //! What the offline tests share: their dumps, their C programs and a server in the background.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use nix::fcntl::OFlag;
+use nix::pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -45,6 +49,18 @@ pub fn run(arguments: &[&str]) -> Transcript {
 #[track_caller]
 pub fn plain_gdb(gdb: &Path, dialogue: &[Exchange]) -> Transcript {
     converse(with_time_limit(gdb), dialogue, &[] as &[&str])
+}
+
+/// A command for `program` in a pseudo-terminal of its own, and that terminal's other end.
+pub fn in_new_terminal(program: impl AsRef<OsStr>) -> (PtyMaster, Command) {
+    let master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
+    grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
+    let name = ptsname_r(&master).unwrap();
+    let slave =
+        || File::options().read(true).write(true).custom_flags(nix::libc::O_NOCTTY).open(&name).unwrap();
+    let mut command = with_time_limit("setsid");
+    command.arg("--ctty").arg(program).stdin(slave()).stdout(slave()).stderr(slave());
+    (master, command)
 }
 
 /// A process that runs beside a test, under the time limit, with both of its streams in one pipe.

@@ -1,12 +1,10 @@
 //! `warpscope gdb` in a real pseudo-terminal, which gdb and the program share.
 
-use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 use std::process::Child;
 
-use nix::fcntl::OFlag;
-use nix::pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt};
+use nix::pty::PtyMaster;
 use nix::sys::termios::{LocalFlags, tcgetattr};
 
 use crate::harness::*;
@@ -22,18 +20,13 @@ struct Terminal {
 
 impl Terminal {
     fn debug(gdb: &Path, target: &[&str]) -> Self {
-        let master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
-        grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
-        let name = ptsname_r(&master).unwrap();
-        let slave = || {
-            use std::os::unix::fs::OpenOptionsExt;
-            File::options().read(true).write(true).custom_flags(nix::libc::O_NOCTTY).open(&name).unwrap()
-        };
-        let mut command = with_time_limit("setsid");
-        command.arg("--ctty").arg(binary()).args(["gdb", "-nx", "--gdb"]).arg(gdb);
+        let (master, mut command) = in_new_terminal(binary());
+        command.args(["gdb", "-nx", "--gdb"]).arg(gdb);
         command.args(["-ex", "set confirm off", "-ex", "set height 0", "-ex", "set width 0"]).args(target);
         command.env("TERM", "dumb").env_remove("DEBUGINFOD_URLS");
-        let session = command.stdin(slave()).stdout(slave()).stderr(slave()).spawn().unwrap();
+        let session = command.spawn().unwrap();
+        // It holds the other end open.
+        drop(command);
         let mut terminal = Self { master, session, unread: String::new() };
         terminal.expect("(gdb) ");
         terminal

@@ -1,4 +1,4 @@
-//! What the screen shows, as plain data. All text in it is printable.
+//! What the screen shows, as plain data. Its own texts are printable, but not those in the debugger's types.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -11,6 +11,8 @@ use warpscope_debugger::{Activity, Call, GpuThread, Place, Spot, printable};
 pub enum Update {
     View(Box<View>),
     Note(Note),
+    /// A note that is kept from the foot of the screen.
+    Aside(Note),
 }
 
 #[derive(Clone)]
@@ -123,6 +125,7 @@ pub struct GroupSummary {
     pub place: Place,
     pub doing: String,
     pub warps: usize,
+    pub lanes: u64,
     pub first: GpuThread,
     pub is_odd: bool,
     /// From 0 for the largest, with the odd ones last.

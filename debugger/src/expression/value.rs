@@ -150,24 +150,22 @@ impl Value {
 
     /// The numbers in it, in rows: one for each element of an array of arrays or structs, and otherwise one.
     pub fn rows(&self) -> Vec<Vec<Self>> {
-        let numbers = |whole: &Self| {
-            let (mut numbers, mut pending) = (Vec::new(), vec![whole.clone()]);
-            // The limit ends the search in a type that damage has made endless.
-            for _ in 0..4 * whole.of.size().min(MAX_SIZE) {
-                match pending.pop() {
-                    Some(part) if part.number().is_some() => numbers.push(part),
-                    Some(part) => pending
-                        .extend(part.parts().map(|(_, inner)| inner).collect::<Vec<_>>().into_iter().rev()),
-                    None => break,
-                }
-            }
-            numbers
-        };
+        let mut budget = 4 * MAX_SIZE;
         match &self.of {
             Type::Array(element, _) if matches!(**element, Type::Array(..) | Type::Record(_)) => {
-                self.parts().map(|(_, row)| numbers(&row)).collect()
+                self.parts().map(|(_, row)| row.numbers(0, &mut budget)).collect()
             }
-            _ => vec![numbers(self)],
+            _ => vec![self.numbers(0, &mut budget)],
+        }
+    }
+
+    /// The budget is as in [`Self::has_number`].
+    fn numbers(&self, nesting: usize, budget: &mut u64) -> Vec<Self> {
+        *budget = budget.saturating_sub(1);
+        match self.number() {
+            Some(_) => vec![self.clone()],
+            None if *budget == 0 || nesting > MAX_NESTING => Vec::new(),
+            None => self.parts().flat_map(|(_, part)| part.numbers(nesting + 1, budget)).collect(),
         }
     }
 

@@ -13,6 +13,7 @@ use warpscope_backend::{Dim3, GridId};
 
 pub use self::job::{Failure, JobReport};
 pub use self::model::*;
+pub use self::text::{brief, counted, with_commas};
 pub use crate::blame::{Certainty, Flaw};
 use crate::expression::NamedValue;
 use crate::host_stacks::HostStack;

@@ -15,14 +15,17 @@ const GROUPS: usize = 6;
 const CALLS: usize = 6;
 const VARIABLES: usize = 12;
 
-pub(super) fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", with_commas(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn with_commas(count: u64) -> String {
     let digits = count.to_string().into_bytes();
-    let thousands: Vec<_> = digits.rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    format!("{} {noun}{}", thousands.join(","), if count == 1 { "" } else { "s" })
+    digits.rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
 }
 
 /// A long C++ name without its template arguments, which can fill a screen.
-pub(super) fn brief(name: &str) -> String {
+pub fn brief(name: &str) -> String {
     let mut depth = 0_usize;
     let keep = |letter: char| {
         depth = if letter == '>' { depth.saturating_sub(1) } else { depth + usize::from(letter == '<') };

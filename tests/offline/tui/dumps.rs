@@ -23,6 +23,7 @@ fn a_full_gpu_shows_its_straggler_at_every_size() {
     assert_snapshot!("hang-80x24", screen.text());
 
     screen.resize(LARGE).expect("a cell is a warp").has("8,448 warps · 270,336 lanes");
+    screen.has("1 warp in a loop in wait_for_peer").press("0");
     screen.press(&format!("ohang.cu:{}\r", line_of("hang.cu", "poll"))).expect("@barrier");
     screen.has(&format!("{} {} __syncthreads();", "261,856", line_of("hang.cu", "barrier")));
     assert_snapshot!("hang-200x60", screen.text());
@@ -40,7 +41,7 @@ fn a_full_gpu_shows_its_straggler_at_every_size() {
 #[test]
 fn diverged_lanes_and_their_values() {
     let mut screen = show(&[&dump("smooth-odd")], LARGE);
-    screen.expect("smooth.cu:42").press(":block 2 thread 1\r").expect("block (2,0,0) thread (1,0,0)");
+    screen.expect("smooth.cu:42").press("0:block 2 thread 1\r").expect("block (2,0,0) thread (1,0,0)");
     screen.has("○●○●○●○● ○●○●○●○●").has("window {512, 513, 514} float[3]").has("mix optimized out");
     screen.has("1 (1,0,0) ● active 42 513 1026").has("2 (2,0,0) ○ diverged 42 514 1028");
     screen.press("w1.0f / (i - 515)\rwi == 516\r").expect("i == 516").has("!inf").has("≠true");
@@ -72,7 +73,26 @@ fn a_fault_is_shown_also_without_its_warp_or_its_source() {
     let mut screen = show(&[&dump("late-exited-warp")], LARGE);
     screen.expect("FAULT").has("late.cu:9").has("No lane is in focus").quit();
     let mut screen = Screen::start(Command::new(binary()).args(["tui", &dump("fault-wild")]), LARGE);
-    screen.expect("FAULT").has("fault.cu:11").has("Name its folder with -d").has("R5 ").quit();
+    screen.expect("FAULT").has("fault.cu:11").has("Name its folder with -d");
+    screen.has("●●●●●✕●● ●●●●●●●●").has("5 ✕ faulted").has("≠true");
+    screen
+        .press("a")
+        .until("SASS", |text| text.lines().any(|line| line.starts_with("│ 32") && line.contains('▶')));
+    screen.quit();
+}
+
+#[test]
+fn a_snapshot_keeps_the_lane_in_focus_and_replaces_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("saved.warps").display().to_string();
+    let mut screen = show(&[&dump("smooth-odd")], LARGE);
+    screen
+        .expect("smooth.cu:42")
+        .press(&format!(":block 3 thread 201\r\x13{path}\r"))
+        .expect("Saved a snapshot");
+    screen.press(&format!("\x13{path}\r")).expect("exists already").quit();
+    let mut screen = Screen::start(Command::new(binary()).args(["tui", &path]), LARGE);
+    screen.expect("value = -value;").press(":block 3 thread 201\r").expect("window {968, 969, 970}").quit();
 }
 
 #[test]

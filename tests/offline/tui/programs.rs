@@ -2,6 +2,9 @@
 
 use std::process::Command;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use super::screen::*;
 use crate::harness::*;
 use crate::recordings::PARTITION;
@@ -12,7 +15,8 @@ fn a_programs_output_goes_to_its_pane_and_it_runs_again() {
     let script = r"printf 'one\n\033[2J\033[31mred\033[0m\n10%%\r99%%\n'; echo two >&2; exec sh -c 'exit 5'";
     let mut screen = show(&["--", "sh", "-c", script], SMALL);
     screen.expect("Not started").press("Bkernel.cu:7\r").expect("pending");
-    screen.press("r").until("both", |text| text.contains("status 5") && text.contains("│ two"));
+    screen.press("r").expect("never bound: the program");
+    screen.press("0").until("both", |text| text.contains("status 5") && text.contains("│ two"));
     screen.has("│ one").has("│ red").has("│ 99%").has("warpscope");
     screen.press("r").until("more", |text| text.matches("│ two").count() == 2).quit();
 }
@@ -39,6 +43,19 @@ fn an_attached_program_is_interrupted_and_runs_on_after_a_detach_or_a_quit() {
     screen.press("r").expect("STOPPED").quit();
     program.type_line("end");
     assert_eq!(program.finish().status, Some(2));
+}
+
+#[test]
+fn the_screen_answers_while_the_worker_does_not() {
+    let mut screen = show(&["--", &scenes(), "exit", "5"], SMALL);
+    let view = screen.expect("Not started").pid();
+    let children = std::fs::read_to_string(format!("/proc/{view}/task/{view}/children")).unwrap();
+    let worker = Pid::from_raw(children.trim().parse().unwrap());
+    kill(worker, Signal::SIGSTOP).unwrap();
+    screen.press("r").until("the wait", |text| text.contains("RUNNING"));
+    screen.press("?").until("the help", |text| text.contains("Finish the call"));
+    kill(worker, Signal::SIGCONT).unwrap();
+    screen.press("?").expect("exited with status 5").quit();
 }
 
 #[test]

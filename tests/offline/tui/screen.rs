@@ -1,16 +1,13 @@
 //! A terminal emulator around the real binary.
 
-use std::fs::File;
 use std::io::{Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::process::{Child, Command};
 
-use nix::fcntl::OFlag;
-use nix::pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt};
-use nix::sys::signal::{Signal, killpg};
+use nix::pty::{PtyMaster, ptsname_r};
 use nix::sys::termios::{LocalFlags, tcgetattr};
-use nix::unistd::tcgetpgrp;
+use nix::unistd::{Pid, tcgetpgrp};
 
+use crate::harness::in_new_terminal;
 use crate::support::*;
 
 pub const SMALL: (u16, u16) = (80, 24);
@@ -32,16 +29,10 @@ pub fn show(target: &[&str], size: (u16, u16)) -> Screen {
 
 impl Screen {
     pub fn start(command: &Command, (columns, rows): (u16, u16)) -> Self {
-        let master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
-        grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
-        let name = ptsname_r(&master).unwrap();
-        let slave =
-            || File::options().read(true).write(true).custom_flags(nix::libc::O_NOCTTY).open(&name).unwrap();
-        let mut session = with_time_limit("setsid");
-        session.arg("--ctty").arg(command.get_program()).args(command.get_args()).env_remove("NO_COLOR");
+        let (master, mut session) = in_new_terminal(command.get_program());
+        session.args(command.get_args()).env_remove("NO_COLOR");
         session.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        session.stdin(slave()).stdout(slave()).stderr(slave());
-        set_size(&name, (columns, rows));
+        set_size(&master, (columns, rows));
         let emulator = vt100::Parser::new(rows.try_into().unwrap(), columns.try_into().unwrap(), 0);
         Self { master, child: session.spawn().unwrap(), emulator, unread: Vec::new() }
     }
@@ -75,12 +66,12 @@ impl Screen {
 
     pub fn resize(&mut self, size: (u16, u16)) -> &mut Self {
         self.emulator.screen_mut().set_size(size.1.try_into().unwrap(), size.0.try_into().unwrap());
-        set_size(&ptsname_r(&self.master).unwrap(), size);
+        set_size(&self.master, size);
         self
     }
 
-    pub fn signal(&self, signal: Signal) {
-        killpg(tcgetpgrp(&self.master).unwrap(), signal).unwrap();
+    pub fn pid(&self) -> Pid {
+        tcgetpgrp(&self.master).unwrap()
     }
 
     /// False once the terminal has closed.
@@ -147,7 +138,14 @@ fn squeezed(text: &str) -> String {
     text.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
-fn set_size(terminal: &str, (columns, rows): (u16, u16)) {
+fn set_size(terminal: &PtyMaster, (columns, rows): (u16, u16)) {
     let size = format!("cols {columns} rows {rows}");
-    assert!(Command::new("stty").args(["-F", terminal]).args(size.split(' ')).status().unwrap().success());
+    assert!(
+        Command::new("stty")
+            .args(["-F", &ptsname_r(terminal).unwrap()])
+            .args(size.split(' '))
+            .status()
+            .unwrap()
+            .success()
+    );
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use insta::assert_snapshot;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
@@ -16,7 +16,7 @@ use crate::recordings::{PARTITION, SMOOTH};
 fn after_a_signal() {
     for signal in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
         let mut screen = show(&[PARTITION], SMALL);
-        screen.expect("partition.cu").signal(signal);
+        kill(screen.expect("partition.cu").pid(), signal).unwrap();
         assert_eq!(screen.end(), Some(128 + signal as i32));
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use warpscope_debugger::backend::Register;
 use warpscope_debugger::cubin::sass::INSTRUCTION_SIZE;
 use warpscope_debugger::expression::{Expression, ExpressionError, NamedValue, Value};
-use warpscope_debugger::{Call, CodeAddress, Frame, Lane, Result, printable};
+use warpscope_debugger::{Call, CodeAddress, Frame, GpuThread, Lane, Result, printable};
 
 use super::lanes;
 use crate::panes::Pane;
@@ -22,7 +22,7 @@ const INSTRUCTIONS: u64 = 512;
 pub fn read(lane: &Lane, calls: Vec<Call>, call: usize, query: &Query) -> Result<Focus> {
     let (frame, inlined) = (lane.frame(calls[call].level)?, calls[call].inlined);
     let mut declared = frame.variables().swap_remove(inlined);
-    let (lanes, columns) = lanes::read(lane, &calls[call..], &query.watches, &declared)?;
+    let (lanes, columns) = lanes::read(lane, &calls[call..], &query.watches, &declared, culprit(lane)?)?;
     if declared.is_empty() && call + 1 == calls.len() {
         declared = lane.raw_parameters();
     }
@@ -48,6 +48,13 @@ pub fn read(lane: &Lane, calls: Vec<Call>, call: usize, query: &Query) -> Result
         calls,
         call,
     })
+}
+
+fn culprit(lane: &Lane) -> Result<Option<GpuThread>> {
+    let fault = lane.warp.fault.map(|_| lane.session().fault()).transpose()?.flatten();
+    let guilty =
+        lane.session().lane(fault.filter(|fault| fault.suspects == 1).and_then(|fault| fault.thread))?;
+    Ok(guilty.filter(|guilty| guilty.warp.id == lane.warp.id).map(|guilty| guilty.thread()))
 }
 
 impl Reading {

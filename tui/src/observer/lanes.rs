@@ -2,7 +2,7 @@
 
 use warpscope_debugger::backend::WARP_SIZE;
 use warpscope_debugger::expression::{Expression, ExpressionError, NamedValue, Value};
-use warpscope_debugger::{Call, Lane, Result, printable};
+use warpscope_debugger::{Activity, Call, GpuThread, Lane, Result, printable};
 
 use crate::view::{Column, LaneSummary, Quality, Reading};
 
@@ -10,12 +10,13 @@ use crate::view::{Column, LaneSummary, Quality, Reading};
 const MAX_UNWATCHED: usize = 8;
 
 /// `calls` starts with the selected one, and `declared` holds its variables. Those that differ between lanes
-/// get a column after the watches.
+/// get a column after the watches. `culprit` is the one lane of this warp that has faulted, if that is known.
 pub fn read(
     focus: &Lane,
     calls: &[Call],
     watches: &[String],
     declared: &[NamedValue],
+    culprit: Option<GpuThread>,
 ) -> Result<(Vec<LaneSummary>, Vec<Column>)> {
     let count = focus.grid.block_size.volume().saturating_sub(focus.warp.first_thread.into());
     let (mut summaries, mut members) = (Vec::new(), Vec::new());
@@ -27,8 +28,13 @@ pub fn read(
         let twin =
             own.iter().rev().nth(calls.len() - 1).filter(|own| own.place.function == calls[0].place.function);
         let place = twin.or(own.first()).map(|call| call.place.clone());
-        summaries
-            .push(LaneSummary { thread: lane.thread(), state: place.map(|place| (lane.activity(), place)) });
+        // The hardware flags every active lane of the warp.
+        let is_cleared = culprit.is_some_and(|culprit| culprit != lane.thread());
+        let activity = Some(lane.activity()).filter(|&activity| activity != Activity::Faulted || !is_cleared);
+        summaries.push(LaneSummary {
+            thread: lane.thread(),
+            state: place.map(|place| (activity.unwrap_or(Activity::Active), place)),
+        });
         members.push((!own.is_empty()).then_some((lane, twin.cloned())));
     }
     let column = |text: &String, is_watched: bool| {

@@ -74,6 +74,11 @@ impl Tui {
         self.screen.send(Update::Note(Note { text: printable(text), is_problem: false }));
     }
 
+    /// Only for the output pane.
+    pub(crate) fn log(&self, text: &str) {
+        self.screen.send(Update::Aside(Note { text: printable(text), is_problem: false }));
+    }
+
     pub(crate) fn complain(&self, problem: impl ToString) {
         self.screen.send(Update::Note(Note { text: printable(&problem.to_string()), is_problem: true }));
     }

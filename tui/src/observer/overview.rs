@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use warpscope_debugger::backend::{WARP_SIZE, WarpId};
 use warpscope_debugger::cubin::short_name;
-use warpscope_debugger::{Activity, GpuThread, Result, Session, printable};
+use warpscope_debugger::report::brief;
+use warpscope_debugger::{Activity, GpuThread, Place, Result, Session, printable};
 
 use crate::view::{Crowd, GroupSummary, Overview, WarpState, WarpSummary};
 
@@ -24,7 +25,7 @@ pub fn read(session: &Session) -> Result<Overview> {
     for warp in gpu.warps()?.values() {
         let lane = session.lane_of(warp, warp.leader())?;
         kernels.entry(warp.grid).or_insert_with(|| {
-            let name = lane.with_kernel(|kernel| printable(&short_name(&kernel.name)));
+            let name = lane.with_kernel(|kernel| printable(&brief(&short_name(&kernel.name))));
             (lane.grid, name.unwrap_or("unknown kernel".into()))
         });
         let state = match lane.activity() {
@@ -67,9 +68,10 @@ fn groups(session: &Session) -> Result<(Vec<GroupSummary>, HashMap<WarpId, usize
         }
         let rarity = if index == 0 { RARITY_OF_FIRST } else { RARITY_OF_OTHERS };
         groups.push(GroupSummary {
-            place: group.places[0].clone(),
+            place: Place { function: brief(&group.places[0].function), ..group.places[0].clone() },
             doing: standstill.state(),
             warps: group.members.len(),
+            lanes: group.lane_count(),
             first: group.ends(session)?[0],
             is_odd: group.activity == Activity::Faulted || group.members.len() * rarity <= total,
             rank: 0,

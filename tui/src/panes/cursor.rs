@@ -48,6 +48,11 @@ impl Cursor {
         (self.index, self.wants_context) = (index, true);
     }
 
+    /// The row `heading` above it stays in sight too, if there is room for both.
+    pub fn reveal_under(&mut self, index: usize, heading: usize) {
+        (self.index, self.top, self.followed) = (index, heading, None);
+    }
+
     pub fn scroll(&mut self, rows: isize) {
         let last = self.length.saturating_sub(self.page());
         self.top = self.top.saturating_add_signed(rows).min(last);

@@ -16,9 +16,12 @@ pub fn draw(app: &App, canvas: &mut Canvas) -> Drawn {
         let (group, ink) = (&overview.groups[index], overview.ink(index));
         let count = format!(" {} ", counted(group.warps, "warp")).fg(ink.pen()).bold();
         let mut title = Line::from(vec![" ".into(), ink.swatch(app), count, group.doing.as_str().into()]);
-        let block = format!(" · block {}", group.first.block).fg(DIM);
-        let fits = title.width() + block.width() <= room;
-        title.extend((group.warps == 1 && fits).then_some(block));
+        let remark = match group.warps {
+            1 => format!(" · block {}", group.first.block),
+            _ => format!(" · {}", counted(group.lanes, "lane")),
+        };
+        let fits = title.width() + remark.chars().count() <= room;
+        title.extend(fits.then(|| remark.fg(DIM)));
         vec![title, format!("   {}", group.place).fg(if ink.is_odd { TEXT } else { DIM }).into()]
     });
     let lanes: u64 = overview.warps.iter().map(|warp| u64::from(warp.lanes)).sum();

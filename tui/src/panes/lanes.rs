@@ -33,7 +33,7 @@ struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     fn of(column: &'a Column) -> Self {
-        let title = format!("{}{}", if column.differs() { "≠" } else { "" }, column.title);
+        let title = format!("{}{}", column.title, if column.differs() { " ≠" } else { "" });
         let is_usual = |one: &&Reading| {
             2 * column.values().filter(|other| other.text == one.text).count() > column.values().count()
         };
@@ -71,7 +71,7 @@ pub fn draw(app: &App, focus: &Focus, canvas: &mut Canvas) -> Drawn {
     }
     canvas.heading(strip);
 
-    let own_file = focus.calls[focus.call].place.line.as_ref().map(|(file, _)| file);
+    let own_file = app.view.passage.as_ref().map(|passage| &passage.source.path);
     let place = |lane: &LaneSummary| match lane.state.as_ref().map(|(_, place)| (place, &place.line)) {
         Some((_, Some((file, line)))) if Some(file) == own_file => line.to_string(),
         Some((place, _)) => clipped(&place.position(), MAX_COLUMN_WIDTH),
@@ -101,8 +101,11 @@ pub fn draw(app: &App, focus: &Focus, canvas: &mut Canvas) -> Drawn {
     canvas.heading(heading);
     canvas.list(focus.lanes.len(), 1, Some(focus.lane), |index| {
         let lane = &focus.lanes[index];
-        let number = format!("{}{index:>3}", if index == focus.lane { "▶" } else { "" });
-        let mut line = start(&number, &lane.thread.thread.to_string(), state_of(lane), &place(lane));
+        let mut line =
+            start(&index.to_string(), &lane.thread.thread.to_string(), state_of(lane), &place(lane));
+        if index == focus.lane {
+            line.spans[0] = format!("▶{index:>3} ").fg(GREEN).bold();
+        }
         let cell = |own: &Layout| own.column.readings[index].as_ref().map(|reading| own.cell(reading));
         line.extend(columns.iter().map(|own| own.padded(cell(own).unwrap_or_default())));
         line

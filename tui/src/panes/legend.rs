@@ -66,7 +66,8 @@ impl Overview {
 
 /// The kinds of warp that the map tells apart. Where one cell has several, the first shows.
 pub struct Legend {
-    pub kinds: Vec<(Ink, String)>,
+    /// Each with its name and a remark.
+    pub kinds: Vec<(Ink, String, String)>,
     /// The kind of each group, unless the kinds are states.
     of_group: Option<Vec<usize>>,
 }
@@ -81,14 +82,17 @@ impl Legend {
                 WarpState::Active => 2,
                 WarpState::AtBreakpoint => 3,
             };
-            (Ink::nth(rank, *state == WarpState::Faulted), state.name().to_owned())
+            (Ink::nth(rank, *state == WarpState::Faulted), state.name().to_owned(), String::new())
         };
         if app.is_map_by_state {
             return Self { kinds: WarpState::ALL.iter().map(of_state).collect(), of_group: None };
         }
         let mut order = Vec::from_iter(0..overview.groups.len());
         order.sort_by_key(|&group| Reverse(overview.groups[group].rank));
-        let kind = |group| (overview.ink(group), overview.groups[group].place.position());
+        let kind = |index: usize| {
+            let group = &overview.groups[index];
+            (overview.ink(index), group.place.position(), group.doing.clone())
+        };
         let of_group = overview.groups.iter().map(|group| order.len() - 1 - group.rank).collect();
         Self { kinds: order.into_iter().map(kind).collect(), of_group: Some(of_group) }
     }

@@ -115,24 +115,30 @@ impl<'a> Map<'a> {
         )
     }
 
-    /// The colour of the frame around an SM that has an odd warp or the focus.
-    fn emphasis(&self, sm: u32) -> Option<Color> {
+    /// The frame around an SM that has an odd warp or the focus.
+    fn emphasis(&self, sm: u32) -> Option<(BorderType, Color)> {
         let ink = self.rarest(sm, &(0..u32::MAX)).map(|(kind, _)| self.legend.kinds[kind].0);
         let has_focus = self.app.view.focus.as_ref().is_some_and(|focus| focus.warp.sm == sm);
-        ink.filter(|ink| ink.is_odd).map(|ink| ink.colour).or(has_focus.then_some(DIM))
+        ink.filter(|ink| ink.is_odd)
+            .map(|ink| (BorderType::Thick, ink.colour))
+            .or(has_focus.then_some((BorderType::Rounded, DIM)))
     }
 
     /// Names as many kinds as there is room for.
     fn key(&self, width: usize) -> Line<'static> {
         let present =
             BTreeSet::from_iter(self.app.view.overview.warps.iter().map(|warp| self.legend.kind_of(warp)));
+        let kinds: Vec<_> = present.into_iter().map(|kind| &self.legend.kinds[kind]).collect();
+        let is_roomy =
+            kinds.iter().map(|(_, name, remark)| name.len() + remark.len() + 6).sum::<usize>() <= width;
         let mut line = Line::default();
-        for (ink, name) in present.into_iter().map(|kind| &self.legend.kinds[kind]) {
+        for (ink, name, remark) in kinds {
             if line.width() + name.len() + 3 > width {
                 line.push_span(" …".fg(DIM));
                 break;
             }
-            line.extend([" ".into(), ink.swatch(self.app), format!(" {name} ").fg(DIM)]);
+            line.extend([" ".into(), ink.swatch(self.app), format!(" {name} ").into()]);
+            line.extend(is_roomy.then(|| format!("{remark}  ").fg(DIM)));
         }
         line
     }
@@ -155,8 +161,8 @@ pub fn draw(app: &App, canvas: &mut Canvas) -> Drawn {
     for (emphasis, frame, sm) in labelled {
         let number = if tiles.scale.size.width > 4 { format!("SM {sm}") } else { sm.to_string() };
         match emphasis {
-            Some(colour) => Block::bordered()
-                .border_type(BorderType::Rounded)
+            Some((kind, colour)) => Block::bordered()
+                .border_type(kind)
                 .border_style(colour)
                 .title(number.bold())
                 .render(frame, canvas.buffer),

@@ -8,7 +8,7 @@ use crate::screen::App;
 use crate::screen::theme::{self, *};
 use crate::view::{Focus, Quality, Reading, Table};
 
-const SHADES: [&str; 5] = ["··", "░░", "▒▒", "▓▓", "██"];
+const SHADES: [&str; 5] = ["·", "░", "▒", "▓", "█"];
 const INDEX_WIDTH: usize = 6;
 
 pub fn draw(app: &App, focus: &Focus, canvas: &mut Canvas) -> Drawn {
@@ -24,7 +24,7 @@ pub fn draw(app: &App, focus: &Focus, canvas: &mut Canvas) -> Drawn {
         let (least, most) = (numbers.clone().min_by(order), numbers.max_by(order));
         let mut range = 0.0..0.0;
         if let Some((least, most)) = least.zip(most) {
-            let ramp = (0..8).map(|step| shade(app, f64::from(step) / 7.0));
+            let ramp = (0..8).map(|step| shade(app, f64::from(step) / 7.0, 1));
             canvas.heading(
                 [format!(" {} ", least.1).fg(DIM)]
                     .into_iter()
@@ -34,10 +34,12 @@ pub fn draw(app: &App, focus: &Focus, canvas: &mut Canvas) -> Drawn {
             );
             range = least.0..most.0;
         }
-        draw_rows(table, room / 2, canvas, |reading| match reading.quality {
-            Quality::Number(number) => shade(app, (number - range.start) / (range.end - range.start)),
-            Quality::Nan => Span::styled("N ", badge(GREEN)),
-            _ => Span::styled("∞ ", badge(CYAN)),
+        // Square cells, if they all fit.
+        let width = if readings().count() * 4 <= room * usize::from(canvas.area.height) { 2 } else { 1 };
+        draw_rows(table, room / width, canvas, |reading| match reading.quality {
+            Quality::Number(number) => shade(app, (number - range.start) / (range.end - range.start), width),
+            Quality::Nan => Span::styled(format!("{:width$}", "N"), badge(GREEN)),
+            _ => Span::styled(format!("{:width$}", "∞"), badge(CYAN)),
         });
     } else {
         let width = readings().map(|reading| reading.text.len()).max().unwrap_or(0) + 2;
@@ -54,11 +56,11 @@ pub fn draw(app: &App, focus: &Focus, canvas: &mut Canvas) -> Drawn {
 }
 
 /// `heat` is from 0 to 1.
-fn shade(app: &App, heat: f64) -> Span<'static> {
+fn shade(app: &App, heat: f64, width: usize) -> Span<'static> {
     let step = |steps: usize| (heat * (steps - 1) as f64).round() as usize;
     match app.is_plain {
-        true => SHADES[step(SHADES.len())].into(),
-        false => "██".fg(Color::Indexed(HEAT[step(HEAT.len())])),
+        true => SHADES[step(SHADES.len())].repeat(width).into(),
+        false => "█".repeat(width).fg(Color::Indexed(HEAT[step(HEAT.len())])),
     }
 }
 

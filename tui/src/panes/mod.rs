@@ -17,6 +17,7 @@ use ratatui::layout::{Margin, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Widget, Wrap};
+use warpscope_debugger::report;
 
 pub use self::cursor::Cursor;
 pub use self::map::height as map_height;
@@ -131,14 +132,8 @@ type Drawn = Result<Line<'static>, String>;
 
 const NO_WARPS: &str = "No warps are on the GPU.";
 
-/// `8,448 warps`.
-pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
-    let count = count.try_into().unwrap_or(0);
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
-}
-
-fn grouped(count: u64) -> String {
-    if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
+fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    report::counted(count.try_into().unwrap_or(0), noun)
 }
 
 /// Ends in an ellipsis if it is cut, so that no number reads as another.

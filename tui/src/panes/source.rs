@@ -2,15 +2,18 @@
 
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
+use warpscope_debugger::report::{brief, with_commas};
 use warpscope_debugger::{Place, printable};
 
-use super::{Canvas, Drawn, grouped};
+use super::{Canvas, Drawn};
 use crate::screen::App;
 use crate::screen::theme::{self, *};
 use crate::view::{Breakpoint, Focus, short};
 
 /// A click this far from the left sets a breakpoint.
 pub const MARGIN: u16 = 8;
+/// Below this width, lanes are counted in thousands.
+const NARROW: u16 = 60;
 
 fn mark(breakpoint: Option<&Breakpoint>) -> Span<'static> {
     match breakpoint {
@@ -51,14 +54,18 @@ pub fn draw(app: &App, canvas: &mut Canvas) -> Drawn {
     let others: Vec<u32> = lanes.filter_map(|lane| line_of(&lane.state.as_ref()?.1)).collect();
     let fault = view.overview.fault_line.as_ref().filter(|(file, _)| file == path).map(|&(_, line)| line);
     let crowds = view.overview.crowds.get(path);
+    let is_narrow = canvas.area.width < NARROW;
+    let count = |lanes: u64| {
+        if is_narrow && lanes >= 1000 { format!("{}k", (lanes + 500) / 1000) } else { with_commas(lanes) }
+    };
     let crowd_width =
-        crowds.into_iter().flatten().map(|(_, crowd)| grouped(crowd.lanes).len()).max().unwrap_or(0);
+        crowds.into_iter().flatten().map(|(_, crowd)| count(crowd.lanes).len()).max().unwrap_or(0);
     let number_width = lines.len().to_string().len();
     canvas.list(lines.len(), 1, current.and_then(|line| (line as usize).checked_sub(1)), |index| {
         let number = index as u32 + 1;
         let breakpoint = view.breakpoints.iter().find(|breakpoint| breakpoint.is_at(path, number));
         let crowd = match crowds.and_then(|crowds| crowds.get(&number)) {
-            Some(crowd) => format!("{:>crowd_width$}", grouped(crowd.lanes))
+            Some(crowd) => format!("{:>crowd_width$}", count(crowd.lanes))
                 .fg(view.overview.ink(crowd.group).pen())
                 .bold(),
             None => " ".repeat(crowd_width).into(),
@@ -108,7 +115,7 @@ pub fn draw_sass(focus: &Focus, canvas: &mut Canvas) -> Drawn {
         ])
     });
     let frame = focus.calls.iter().rfind(|call| call.level == focus.calls[focus.call].level);
-    Ok(frame.map(|call| printable(&call.place.function)).unwrap_or_default().into())
+    Ok(frame.map(|call| printable(&brief(&call.place.function))).unwrap_or_default().into())
 }
 
 pub fn draw_breakpoints(app: &App, canvas: &mut Canvas) -> Drawn {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ratatui::layout::{Position, Rect, Size};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Scale {
     /// Of a tile, in characters.
     pub size: Size,
@@ -61,7 +61,9 @@ impl Tiles {
             |scale: Scale| usize::from(area.width.saturating_sub(scale.gap.width) / scale.pitch().width);
         let down =
             |scale: Scale| usize::from(area.height.saturating_sub(scale.gap.height) / scale.pitch().height);
-        let room = |scale: Scale| across(scale) * down(scale);
+        // The largest tiles are for a handful of SMs, and would crowd the other panes out.
+        let room =
+            |scale: Scale| across(scale) * if scale == SCALES[0] { down(scale).min(1) } else { down(scale) };
         let scale =
             SCALES.into_iter().find(|&scale| room(scale) >= sms.len()).unwrap_or(SCALES[SCALES.len() - 1]);
         let page = room(scale).max(1);

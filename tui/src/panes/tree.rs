@@ -11,6 +11,9 @@ use crate::screen::App;
 use crate::screen::theme::*;
 use crate::view::{Overview, WarpSummary};
 
+/// Up to this row, the focus is shown together with the root.
+const NEAR_THE_TOP: usize = 8;
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Node {
     Device(DeviceId),
@@ -144,7 +147,7 @@ fn line(app: &App, row: &Row) -> Line<'static> {
         Node::Warp(index) => {
             let warp = &overview.warps[index];
             let position = overview.groups[warp.group].place.position();
-            ("warp", warp.number.to_string(), format!("{position} · {}", warp.state.name()))
+            ("warp", format!("{:<2}", warp.number), format!("{position} · {}", warp.state.name()))
         }
     };
     let ink = row.rarest.map(|warp| overview.ink(overview.warps[warp].group));
@@ -208,7 +211,10 @@ impl App {
             self.tree.rows.iter().rposition(|row| [warp, block].contains(&row.node))
         });
         let first_warp = self.tree.rows.iter().position(|row| matches!(row.node, Node::Warp(_)));
-        self.cursor(Pane::Tree).reveal(row.or(first_warp).unwrap_or(0));
+        let row = row.or(first_warp).unwrap_or(0);
+        let block = self.tree.rows.iter().take(row).rposition(|above| matches!(above.node, Node::Block(..)));
+        let heading = block.filter(|_| row > NEAR_THE_TOP).map_or(0, |block| block - 1);
+        self.cursor(Pane::Tree).reveal_under(row, heading);
     }
 
     /// Closing what is closed goes to its parent.

@@ -3,6 +3,7 @@
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 use warpscope_debugger::printable;
+use warpscope_debugger::report::brief;
 
 use super::{Canvas, Drawn, clipped};
 use crate::screen::App;
@@ -17,8 +18,10 @@ pub fn draw_stack(focus: &Focus, canvas: &mut Canvas) -> Drawn {
     canvas.list(focus.calls.len(), 1, Some(focus.call), |index| {
         let (call, caller) = (&focus.calls[index], focus.calls.get(index + 1));
         let position = call.place.position();
-        let function =
-            clipped(&printable(&call.place.function), room.saturating_sub(position.len() + 7).max(16));
+        let function = clipped(
+            &printable(&brief(&call.place.function)),
+            room.saturating_sub(position.len() + 7).max(16),
+        );
         let mut line = Line::from(vec![
             if index == focus.call { "▶" } else { " " }.fg(GREEN),
             format!("{index:>2} ").fg(FAINT),
@@ -56,7 +59,7 @@ pub fn draw_variables(app: &App, focus: &Focus, canvas: &mut Canvas) -> Drawn {
         );
         line
     });
-    Ok(printable(&focus.calls[focus.call].place.function).into())
+    Ok(printable(&brief(&focus.calls[focus.call].place.function)).into())
 }
 
 pub fn draw_registers(focus: &Focus, canvas: &mut Canvas) -> Drawn {

@@ -1,6 +1,7 @@
 //! The user's breakpoints. They outlive a run of the program.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use anyhow::bail;
 use warpscope_debugger::expression::Expression;
@@ -109,20 +110,24 @@ impl Breakpoints {
         self.wanted.iter().any(|(_, condition)| condition.is_none())
     }
 
+    pub fn unbound<'a>(&'a self, session: &'a Session) -> impl Iterator<Item = &'a Spot> {
+        let all = self.wanted.iter().zip(session.bindings());
+        all.filter(|(_, addresses)| addresses.is_empty()).map(|((spot, _), _)| spot)
+    }
+
     pub fn listed(&self, session: &Session) -> Vec<view::Breakpoint> {
-        let entry =
-            |((spot, condition), bound): (&(Spot, Option<Expression>), &std::collections::BTreeSet<_>)| {
-                let addresses =
-                    Vec::from_iter(bound.iter().copied().chain(self.embedded_addresses(session, spot)));
-                let lines = match spot {
-                    Spot::Line(file, line) => vec![(file.clone(), *line)],
-                    Spot::Function(_) => {
-                        addresses.iter().filter_map(|&at| session.places(at).pop()?.line).collect()
-                    }
-                };
-                let condition = condition.as_ref().map(ToString::to_string);
-                view::Breakpoint { spot: spot.clone(), condition, is_bound: !addresses.is_empty(), lines }
+        let entry = |((spot, condition), bound): (&(Spot, Option<Expression>), &BTreeSet<_>)| {
+            let addresses =
+                Vec::from_iter(bound.iter().copied().chain(self.embedded_addresses(session, spot)));
+            let lines = match spot {
+                Spot::Line(file, line) => vec![(file.clone(), *line)],
+                Spot::Function(_) => {
+                    addresses.iter().filter_map(|&at| session.places(at).pop()?.line).collect()
+                }
             };
+            let condition = condition.as_ref().map(ToString::to_string);
+            view::Breakpoint { spot: spot.clone(), condition, is_bound: !addresses.is_empty(), lines }
+        };
         self.wanted.iter().zip(session.bindings()).map(entry).collect()
     }
 }

@@ -2,10 +2,11 @@
 
 use warpscope_debugger::backend::host::{Cause, Exit};
 use warpscope_debugger::backend::warps::Direction;
-use warpscope_debugger::{CodeAddress, Doubt, Error, Lane, Progress, Resume, Stop};
+use warpscope_debugger::{CodeAddress, Doubt, Error, Lane, Progress, Resume, Session, Stop};
 
 use super::Pilot;
-use crate::view::State;
+use crate::observer::Tui;
+use crate::view::{State, short};
 
 impl Pilot<'_> {
     pub(super) fn advance(&mut self) {
@@ -48,8 +49,17 @@ impl Pilot<'_> {
     }
 
     fn exit(&mut self, exit: Exit) {
-        if let Some(fault) = self.session.as_ref().and_then(|session| session.past_fault()) {
-            self.tui.complain(format!("whatever its exit status, the program had a {fault}"));
+        if let Some(session) = &self.session {
+            for spot in self.breakpoints.unbound(session) {
+                self.tui.complain(format!(
+                    "the breakpoint at {} never bound: {}",
+                    short(spot),
+                    session.why_unbound(spot)
+                ));
+            }
+            if let Some(fault) = session.past_fault() {
+                self.tui.complain(format!("whatever its exit status, the program had a {fault}"));
+            }
         }
         self.end(&match exit {
             Exit::Code(code) => format!("The program exited with status {code}"),
@@ -59,11 +69,8 @@ impl Pilot<'_> {
 
     fn stop(&mut self, stop: Stop) -> anyhow::Result<()> {
         let (Some(run), Some(session)) = (self.run.take(), &mut self.session) else { return Ok(()) };
-        for Doubt { address, blocks_seen, blocks } in session.take_doubts(matches!(stop, Stop::Exited(_))) {
-            self.tui.complain(format!(
-                "{} was reached in {blocks_seen} of {blocks} blocks. The driver may have let others pass unseen",
-                session.place(address).position()
-            ));
+        if !matches!(stop, Stop::Stepped(_)) {
+            tell_of_other_hits(self.tui, session, matches!(stop, Stop::Exited(_)));
         }
         let (mut focus, mut call, mut state) = (self.tui.focus, None, State::Stopped);
         let reason = match &stop {
@@ -93,7 +100,10 @@ impl Pilot<'_> {
                 (focus, state) = (None, State::Faulted);
                 fault.to_string()
             }
-            Stop::GpuUnusable(_, error) => self.gpu_unusable.insert(error.clone()).to_string(),
+            Stop::GpuUnusable(_, error) => {
+                self.tui.complain(self.gpu_unusable.insert(error.clone()));
+                "The GPU cannot be debugged".into()
+            }
             Stop::Host(thread, Cause::Signal(signal)) => {
                 format!("Host thread {thread} got {signal}. H shows where")
             }
@@ -108,5 +118,21 @@ impl Pilot<'_> {
         self.tui.call = call;
         self.last_stop = Some(stop);
         Ok(())
+    }
+}
+
+/// Those that did not stop the program.
+fn tell_of_other_hits(tui: &Tui, session: &mut Session, has_exited: bool) {
+    let doubts = session.take_doubts(has_exited);
+    for (address, lanes) in session.take_passed_lanes() {
+        let bound = if doubts.iter().any(|doubt| doubt.address == address) { "At least " } else { "" };
+        let place = session.place(address).position();
+        tui.log(&format!("{bound}{lanes} lanes of other warps passed {place}. A condition tests them all"));
+    }
+    for Doubt { address, blocks_seen, blocks } in doubts {
+        let place = session.place(address).position();
+        tui.complain(format!(
+            "{place} was reached in {blocks_seen} of {blocks} blocks. The driver may have let others pass"
+        ));
     }
 }

@@ -115,6 +115,7 @@ impl App {
                 self.log.add(Entry::Note(note.clone()));
                 self.note = Some(note);
             }
+            Update::Aside(note) => self.log.add(Entry::Note(note)),
             Update::View(view) => {
                 let old = std::mem::replace(&mut self.view, *view);
                 self.follow_view(&old);

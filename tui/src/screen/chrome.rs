@@ -8,7 +8,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Margin, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, BorderType, Clear, Paragraph, Widget};
+use ratatui::widgets::{Block, BorderType, Clear, Paragraph, Widget, Wrap};
 
 use super::app::App;
 use super::keys::{self, Action, Binding, Need};
@@ -95,6 +95,8 @@ impl App {
             if pane == front || spare > title.width() {
                 spare -= if pane == front { 0 } else { title.width() + 1 };
                 tab.extend([" ".into(), title]);
+            } else {
+                spare = 0;
             }
             self.draw_button(&mut area, tab, Action::Show(pane), buffer);
         }
@@ -175,8 +177,17 @@ impl App {
         let turn =
             |since: std::time::Instant| SPINNER[since.elapsed().as_millis() as usize / 80 % SPINNER.len()];
         let spinner = self.busy_since.map_or(" ", turn);
-        Line::from(vec![Span::styled(format!(" {word}{spinner}"), badge(colour)), " ".into(), text])
-            .render(area, buffer);
+        let line =
+            Line::from(vec![Span::styled(format!(" {word}{spinner}"), badge(colour)), " ".into(), text]);
+        if self.note.is_none() || line.width() <= area.width.into() {
+            return line.render(area, buffer);
+        }
+        // A long note covers the panes' last rows, until the next key.
+        let note = Paragraph::new(line).wrap(Wrap { trim: false }).bg(BACKGROUND);
+        let height = note.line_count(area.width).min(area.y.into()) as u16;
+        let area = Rect { y: area.bottom() - height, height, ..area };
+        Clear.render(area, buffer);
+        note.render(area, buffer);
     }
 
     fn has(&self, need: Need) -> bool {

@@ -8,7 +8,7 @@ use crate::view::{Quality, Token};
 pub const BACKGROUND: Color = Color::Indexed(234);
 pub const BAR: Color = Color::Indexed(236);
 /// Behind the cursor of the active pane.
-pub const CURSOR: Color = Color::Indexed(239);
+pub const CURSOR: Color = Color::Indexed(238);
 /// Behind the row of the lane in focus.
 pub const CURRENT: Color = BAR;
 pub const BORDER: Color = Color::Indexed(238);
@@ -38,7 +38,7 @@ pub fn of_token(token: Token) -> Style {
         Token::Function => BLUE.into(),
         Token::Number => ORANGE.into(),
         Token::Text => GREEN.into(),
-        Token::Comment => Style::new().fg(Color::Indexed(243)).italic(),
+        Token::Comment => Style::new().fg(Color::Indexed(245)).italic(),
     }
 }
 
