@@ -9,7 +9,9 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
-use warpscope_debugger::check::{Check, Clause, ExpectedExit, Flaw, HitRange, Location, Origin, Script};
+use warpscope_debugger::check::{
+    Check, Clause, ExpectedExit, Flaw, HitRange, Location, Origin, PROGRAM_CASE, Script,
+};
 use warpscope_debugger::{closest, printable};
 
 use super::layout::{self, Break, Exit, Expressions, Fault, Hits, Timeout, keys_of};
@@ -76,16 +78,23 @@ impl ScriptFile {
         format!("{place}: {message}\n{line:5} | {shown}\n      | {:>indent$}", "^")
     }
 
+    /// Web pages and word processors put in characters that look like TOML's own.
+    fn flaw_of(&self, error: &toml::de::Error) -> Flaw {
+        let origin = Origin(error.span().unwrap_or_default().start);
+        let line = self.text.lines().nth(self.position(origin).0 - 1).unwrap_or_default();
+        let is_lookalike = |sign: &char| !sign.is_ascii() && sign.is_whitespace() || "“”‘’".contains(*sign);
+        let advice = line.chars().find(is_lookalike).map_or(String::new(), |sign| {
+            format!(". The line has U+{:04X} where TOML needs a plain space or quote", u32::from(sign))
+        });
+        Flaw { origin, message: format!("{}{advice}", error.message()) }
+    }
+
     /// The script and its timeout, or its mistakes in the order of the text.
     pub fn parse(&self) -> Result<(Script, Duration), Vec<Flaw>> {
-        let of_toml = |error: toml::de::Error| {
-            vec![Flaw {
-                origin: Origin(error.span().unwrap_or_default().start),
-                message: error.message().into(),
-            }]
-        };
+        let of_toml = |error| vec![self.flaw_of(&error)];
         let table = DeTable::parse(&self.text).map_err(of_toml)?;
-        let mut reader = Reader { text: &self.text, flaws: Vec::new(), names: HashSet::new() };
+        let mut reader =
+            Reader { text: &self.text, flaws: Vec::new(), names: HashSet::from([PROGRAM_CASE.into()]) };
         reader.look_at_keys(table.get_ref());
         if reader.flaws.is_empty() {
             let parsed =

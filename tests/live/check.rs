@@ -100,6 +100,16 @@ fn a_check_binds_again_in_each_new_context() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_launch_that_waits_behind_a_stop_is_not_missed() {
+    let script = "[[break]]\nat = 'tick'\nhits = 21\nlog = '*counter'";
+    let checked = on_gpu(script, &[&debug_build("launches"), "20"]);
+    checked.exits(0);
+    let seen: Vec<_> = checked.lines("log").iter().map(|row| row["values"]["*counter"].as_u64()).collect();
+    assert_eq!(seen, (0..21).map(Some).collect::<Vec<_>>());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_build_without_variables_says_so() {
     let checked = on_gpu("[[break]]\nat = '@store'\nassert = 'i >= 0'", &[&optimized_build("smooth")]);
     checked.exits(1).has("built without -G, so it has no variables");

@@ -96,7 +96,7 @@ pub(super) fn short(spot: &Spot) -> String {
     })
 }
 
-fn listed<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+pub(super) fn listed<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
     let more = if names.len() > MAX_LISTED { " and others" } else { "" };
     names.take(MAX_LISTED).collect::<Vec<_>>().join(", ") + more
 }

@@ -71,6 +71,10 @@ pub(super) fn is_still(session: &Session) -> bool {
     session.live().is_none() && session.recording().is_none_or(|recording| recording.steps() == 0)
 }
 
+pub(super) fn is_attached(session: &Session) -> bool {
+    session.live().is_some_and(|live| live.is_attached())
+}
+
 impl Checker {
     /// Refuses a script that the code which can be seen before the program starts shows to be wrong.
     pub fn new(session: &Session, script: Script, options: Options) -> std::result::Result<Self, Vec<Flaw>> {
@@ -141,7 +145,10 @@ impl Checker {
             Stop::Exited(exit) => return Ok(Pace::Over(Ending::Exited(exit))),
             Stop::EndOfRecording(_) => return Ok(Pace::Over(Ending::EndOfFile)),
             Stop::GpuUnusable(_, error) => return Err(error),
-            Stop::Host(_, Cause::Signal(SIGINT)) => return Ok(Pace::Over(Ending::Interrupted(SIGINT))),
+            // A launched program has the terminal, so it is the one that gets a Ctrl-C.
+            Stop::Host(_, Cause::Signal(SIGINT)) if !is_attached(session) => {
+                return Ok(Pace::Over(Ending::Interrupted(SIGINT)));
+            }
             Stop::Fault(fault) => {
                 // Other warps may have reached checks at the same stop.
                 while !self.is_late()
@@ -167,7 +174,7 @@ impl Checker {
     }
 
     fn has_nothing_to_wait_for(&self, session: &Session) -> bool {
-        session.live().is_some_and(|live| live.is_attached())
+        is_attached(session)
             && self.expectations.exit.is_none()
             && self.expectations.fault.is_none()
             && self.tallies.borrow().iter().all(Tally::is_at_limit)

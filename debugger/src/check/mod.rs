@@ -12,4 +12,5 @@ mod verdict;
 
 pub use checker::{Checker, Options, Pace};
 pub use outcome::{Case, Ending, Excerpt, Failure, Hits, LogRow, Outcome, Reading, Status, Witness};
+pub use program::PROGRAM_CASE;
 pub use script::{Check, Clause, ExpectedExit, Flaw, HitRange, Location, Origin, Script};

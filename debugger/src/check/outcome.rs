@@ -119,6 +119,6 @@ pub struct Excerpt {
     /// As the compiler saw it.
     pub file: PathBuf,
     pub line: u32,
-    /// That line and its neighbours, with their numbers. Empty if the file was not found.
+    /// That line and its neighbours, with their numbers. There may be none.
     pub lines: Vec<(u32, String)>,
 }

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use warpscope_backend::host::Exit;
 
-use super::checker::Options;
-use super::outcome::{Case, Ending, Failure};
+use super::checker::{Options, is_attached};
+use super::outcome::{Case, Ending, Excerpt, Failure};
 use super::script::{ExpectedExit, Origin};
 use crate::{Result, Session, printable};
 
+/// The name of the case that says how the program ended.
+pub const PROGRAM_CASE: &str = "program";
 const WATCHING_TIME: Duration = Duration::from_millis(100);
 
 pub(super) struct Expectations {
@@ -32,7 +34,8 @@ impl Expectations {
         is_only_case: bool,
     ) -> Option<Case> {
         let origin = self.fault.as_ref().map(|(_, origin)| *origin).or(self.exit.map(|(_, origin)| origin));
-        let mut case = Case { name: "program".into(), origin: origin.unwrap_or_default(), ..Case::default() };
+        let mut case =
+            Case { name: PROGRAM_CASE.into(), origin: origin.unwrap_or_default(), ..Case::default() };
         let damage = session.recording().filter(|recording| recording.ending().is_none());
         case.summary = printable(&match ending {
             Ending::Exited(Exit::Code(code)) => format!("exited with status {code}"),
@@ -78,9 +81,14 @@ impl Expectations {
         case.notes.sort();
         case.notes.dedup();
         case.failures.extend(complaint.map(|(kind, message)| Failure::new(kind, case.origin, &message)));
+        if let (Ending::Fault(fault), Some(failure)) = (ending, case.failures.first_mut()) {
+            // The report quotes the line.
+            let line = fault.place.clone().and_then(|place| place.line);
+            failure.source = line.map(|(file, line)| Excerpt { file, line, lines: Vec::new() });
+        }
         let is_stuck = matches!(ending, Ending::TimedOut) && session.live().is_some();
         let is_fault = matches!(ending, Ending::Fault(_));
-        if is_fault && session.live().is_some_and(|live| live.is_attached()) {
+        if is_fault && is_attached(session) {
             case.notes.push(
                 "the driver forgets a fault when a debugger leaves. Do not trust the job's results".into(),
             );

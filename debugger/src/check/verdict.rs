@@ -1,8 +1,10 @@
 //! Decides whether a check has passed, and words its failures.
 
+use std::collections::{BTreeSet, HashMap};
+
 use warpscope_backend::Grid;
 
-use super::binding::{Site, has_variables, short};
+use super::binding::{Site, has_variables, listed, short};
 use super::checker::is_still;
 use super::evidence::{Claim, Evidence, First};
 use super::outcome::{Case, Ending, Excerpt, Failure, Hits};
@@ -13,6 +15,10 @@ use crate::{CodeAddress, Session, printable};
 
 /// How many lines are shown on each side of a failure's own.
 const CONTEXT_LINES: u32 = 2;
+const LOST_HITS: &str = "the count is a lower bound, and some lanes may not have been tested. A launch had more \
+                         blocks than fit on the GPU, so the driver can have let late ones pass unseen";
+const OPTIMIZED: &str = "this code was built without -G. Hits are counted at the line's first instruction, which \
+                         the compiler may have moved out of a loop or a branch";
 
 pub(super) struct Circumstances<'c> {
     pub session: &'c Session,
@@ -40,9 +46,10 @@ impl Circumstances<'_> {
             notes.push(format!("only the first {MAX_LOG_ROWS} hits were logged"));
         }
         if hits.count > 0
+            && !is_still(self.session)
             && tally.binding.entrances.iter().any(|(&at, &depth)| !has_variables(self.session, (at, depth)))
         {
-            notes.push("this code was built without -G. Hits are counted at the line's first instruction, which the compiler may have moved out of a loop or a branch".into());
+            notes.push(OPTIMIZED.into());
         }
 
         let arrived = tally.arrived();
@@ -81,18 +88,28 @@ impl Circumstances<'_> {
         };
         let mut suspects = self.risky.iter().filter(|_| !tally.is_at_limit());
         suspects.find_map(|&(grid, kernel)| {
-            let counts: Vec<u64> = tally.arrivals.get(&grid.id).into_iter().flat_map(|all| all.values().copied()).collect();
-            let is_even = counts.len() as u64 == grid.size.volume() && counts.iter().all(|&count| count == counts[0]);
-            let is_suspect = !counts.is_empty() || tally.binding.entrances.keys().any(|at| can_reach(kernel, at));
-            (is_suspect && !is_even).then(|| {
-                format!(
-                    "the count is a lower bound, and some lanes may not have been tested. A launch had more blocks than \
-                     fit on the GPU, so the driver can have let late ones pass unseen; {} of its {} were seen here",
-                    counts.len(),
-                    grid.size.volume()
-                )
-            })
+            let counts = tally.arrivals.get(&grid.id).into_iter().flat_map(HashMap::values);
+            let (counts, blocks): (Vec<_>, _) = (counts.collect(), grid.size.volume());
+            let is_even = counts.len() as u64 == blocks && counts.iter().all(|&count| count == counts[0]);
+            let is_suspect =
+                !counts.is_empty() || tally.binding.entrances.keys().any(|at| can_reach(kernel, at));
+            (is_suspect && !is_even)
+                .then(|| format!("{LOST_HITS}; {} of its {blocks} were seen here", counts.len()))
         })
+    }
+
+    /// Where the active lanes of a dump are instead.
+    fn whereabouts(&self) -> String {
+        let groups = self.session.groups(|warp| Ok(warp.active)).unwrap_or_default();
+        let places: BTreeSet<String> =
+            groups.iter().filter_map(|group| Some(group.places.first()?.position())).collect();
+        match places.len() {
+            0 => "the file has no active lanes".into(),
+            _ => format!(
+                "no active lane stands there. They are at {}",
+                listed(places.iter().map(String::as_str))
+            ),
+        }
     }
 
     /// Why the check has tested nothing.
@@ -121,7 +138,7 @@ impl Circumstances<'_> {
             _ if may_be_missed => {
                 "no lane reached any check, so nothing shows that the kernel ran. Add one at a place that is reached"
             }
-            _ if is_still(self.session) => "no active lane stands there",
+            _ if is_still(self.session) => &self.whereabouts(),
             _ if self.session.live().is_none() => "no recorded warp gets there",
             _ if !tally.was_armed => "its module was loaded, but no kernel with this code was launched",
             (_, Ending::Exited(_)) => "its code was loaded, but no lane reached it",

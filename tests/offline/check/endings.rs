@@ -36,6 +36,7 @@ fn a_fault_is_expected_or_fails_with_the_report_and_a_snapshot() {
         check("fault = 'misaligned'", &[target]).exits(1).has("expected the fault `misaligned`");
         let checked = check(at("scatter", ""), &[target]);
         checked.exits(1).has("unexpected GPU fault: illegal address in put at fault.cu:11");
+        assert_eq!(checked.result(1)["failures"][0]["source"]["line"], 11);
         let report = checked.result(1)["failures"][0]["report"].as_str().unwrap();
         assert!(report.contains("block (2,0,0) thread (37,0,0)"));
         debug(&[checked.snapshot(1)], &[("info cuda fault", "illegal address in put at fault.cu:11")]);
@@ -56,7 +57,7 @@ fn a_hang_times_out_with_the_report_and_leaves_no_child() {
 }
 
 #[test]
-fn an_attached_program_is_waited_for_or_runs_on() {
+fn an_attached_program_outlives_a_timeout() {
     let mut program = echoing_program();
     let pid = program.pid.to_string();
     check("exit = 0\ntimeout = 0.3", &["--pid", &pid]).exits(124).has("main");

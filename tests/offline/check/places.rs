@@ -30,7 +30,7 @@ fn on_a_dump_it_takes_the_active_lanes_that_stand_there() {
     check(at("blend", "hits = 1024"), &[&dump("smooth-blend")]).exits(0);
     check(at("smooth.cu:39", ""), &[&dump("smooth-blend")])
         .exits(1)
-        .has("never hit: no active lane stands there");
+        .has("never hit: no active lane stands there. They are at smooth.cu:22");
 }
 
 #[test]

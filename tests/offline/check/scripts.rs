@@ -28,6 +28,8 @@ fn a_mistake_gets_its_place_and_a_suggestion_before_the_program_starts() {
         (at("f", "hits = 0\nassert = 'i'"), "3:8: ", "would test nothing"),
         (at("f", "hits = 9\nlimit = 8"), "3:8: ", "`limit`"),
         (at("f", "limit = 0"), "3:9: ", "would test nothing"),
+        (at("f", "when =\u{a0}'i'"), "3:", "U+00A0"),
+        (at("f", "when = “i”"), "3:8: ", "U+201C"),
         (at("smooth.cu:4x", ""), "2:6: ", "Expected FILE:LINE"),
         ("exit = 0\ntimeout = 'soon'".into(), "2:11: ", "\"90s\""),
         ("exit = 300".into(), "1:8: ", "from 0 to 255"),
