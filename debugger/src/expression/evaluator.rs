@@ -189,24 +189,8 @@ impl<'e> Evaluator<'e> {
     }
 
     fn coordinate(self, which: Coordinate) -> Operand {
-        let Dim3 { x, y, z } = self.lane.map(|lane| Self::coordinate_of(lane, which)).unwrap_or_default();
+        let Dim3 { x, y, z } = self.lane.map(|lane| which.of(lane)).unwrap_or_default();
         Value { of: DIM3.with(Type::clone), bytes: [x, y, z].map(u32::to_le_bytes).concat() }.into()
-    }
-
-    fn coordinate_of(lane: &Lane, which: Coordinate) -> Dim3 {
-        let (grid, block) = (&lane.grid, lane.warp.block);
-        let Dim3 { x, y, z } = grid.cluster_size;
-        let cluster = Dim3 { x: x.max(1), y: y.max(1), z: z.max(1) };
-        match which {
-            Coordinate::Thread => lane.thread().thread,
-            Coordinate::Block => block,
-            Coordinate::BlockSize => grid.block_size,
-            Coordinate::GridSize => grid.size,
-            Coordinate::Cluster => {
-                Dim3 { x: block.x / cluster.x, y: block.y / cluster.y, z: block.z / cluster.z }
-            }
-            Coordinate::ClusterSize => cluster,
-        }
     }
 
     fn register(self, register: Register) -> Result<Operand> {

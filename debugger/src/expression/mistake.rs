@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use super::built_ins::{COORDINATES, FUNCTIONS};
 use super::evaluator::Evaluator;
 use super::lexer::{offset_in, tokens};
-use super::parser::{COORDINATES, FUNCTIONS};
 use super::scope::names_at;
 use super::syntax::{Form, Node};
 use super::types::Type;
@@ -113,5 +113,36 @@ impl Expression {
         let found =
             pairs.find(|&(&before, &token)| token == name && matches!(before, "." | "->") == is_member);
         found.map_or(0, |(_, token)| offset_in(&self.text, token))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const TOKENS: &str = r"(isclose\(|abs\(|\(int\)|::|a|1|é|\$R1|'|<|==|&&|[-*.,()\[\] ])";
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 2000,
+            rng_seed: RngSeed::Fixed(7),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_mistake_points_at_its_token_and_terms_are_parts(tokens in prop::collection::vec(TOKENS, 0..9)) {
+            let text = tokens.concat();
+            match Expression::parse_located(&text) {
+                Ok(parsed) => prop_assert!(parsed.terms().iter().all(|term| text.contains(&term.text))),
+                Err(Mistake { error: ExpressionError::Syntax { token, .. }, offset, .. }) => {
+                    prop_assert!(text.trim()[offset..].replace(' ', "").starts_with(&token.replace(' ', "")));
+                }
+                Err(other) => prop_assert_eq!(other.offset, text.trim().len()),
+            }
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod assignment;
+mod built_ins;
 mod evaluator;
 mod floats;
 mod folding;

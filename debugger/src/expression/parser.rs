@@ -4,18 +4,14 @@ use std::cmp::Ordering::{Equal, Greater, Less};
 use std::ops::Range;
 use std::rc::Rc;
 
-use warpscope_backend::{Register, RegisterFile, WARP_SIZE};
-
 use super::arithmetic::{Integer, Number};
+use super::built_ins::{DEFAULT_TOLERANCES, built_in, function, register};
 use super::lexer::{self, is_name, is_number, syntax_error};
-use super::syntax::{Binary, Comparison, Coordinate, Form, Node, Tree, Unary};
+use super::syntax::{Binary, Comparison, Form, Node, Tree, Unary};
 use super::types::Type;
-use super::value::Value;
 use super::{ExpressionError, Result};
 
 pub(super) const MAX_DEPTH: usize = 100;
-/// Those of `isclose` in NumPy and PyTorch: relative, then absolute.
-const DEFAULT_TOLERANCES: [f64; 2] = [1e-5, 1e-8];
 
 #[derive(Clone, Copy)]
 enum Infix {
@@ -62,56 +58,6 @@ fn prefix(token: &str) -> Option<Unary> {
         "sizeof" => Unary::SizeOf,
         _ => return None,
     })
-}
-
-pub(super) const FUNCTIONS: [&str; 6] = ["isnan", "isinf", "isfinite", "isclose", "abs", "fabs"];
-
-fn function(name: &str) -> Result<Unary> {
-    Ok(match name.strip_prefix("std::").unwrap_or(name) {
-        "isnan" | "__hisnan" => Unary::IsNan,
-        "isinf" => Unary::IsInfinite,
-        "isfinite" => Unary::IsFinite,
-        "abs" | "fabs" | "fabsf" => Unary::Magnitude,
-        _ => {
-            return Err(syntax_error(
-                name,
-                "isnan, isinf, isfinite, isclose, abs or fabs, the only functions",
-            ));
-        }
-    })
-}
-
-pub(super) const COORDINATES: [&str; 7] =
-    ["threadIdx", "blockIdx", "blockDim", "gridDim", "clusterIdx", "clusterDim", "warpSize"];
-
-fn built_in(name: &str) -> Option<Form> {
-    Some(match name {
-        "true" | "false" => Form::Constant(Value::from(name == "true")),
-        "nullptr" | "NULL" => Form::Constant(Value::from_bits(Type::Void.pointer(), 0)),
-        "INFINITY" => Form::Constant(Number::Float(f32::INFINITY).into()),
-        "warpSize" => Form::Constant(Number::Whole(WARP_SIZE.into(), Integer::INT).into()),
-        "threadIdx" => Form::Coordinate(Coordinate::Thread),
-        "blockIdx" => Form::Coordinate(Coordinate::Block),
-        "blockDim" => Form::Coordinate(Coordinate::BlockSize),
-        "gridDim" => Form::Coordinate(Coordinate::GridSize),
-        "clusterIdx" => Form::Coordinate(Coordinate::Cluster),
-        "clusterDim" => Form::Coordinate(Coordinate::ClusterSize),
-        _ => return None,
-    })
-}
-
-fn register(token: &str) -> Result<Register> {
-    let files = [
-        ("$R", RegisterFile::General, 255),
-        ("$P", RegisterFile::Predicate, 7),
-        ("$UR", RegisterFile::Uniform, 79),
-        ("$UP", RegisterFile::UniformPredicate, 7),
-    ];
-    let found = files.into_iter().find_map(|(prefix, file, count)| {
-        let number = token.strip_prefix(prefix)?.parse().ok()?;
-        (number < count).then_some(Register { file, number })
-    });
-    found.ok_or_else(|| syntax_error(token, "a register such as $R5, $P0, $UR4 or $UP0"))
 }
 
 fn node(form: Form) -> Result<Node> {
