@@ -66,6 +66,8 @@ def tell_dap_client_of_focus() -> None:
     if dap is not None:
         vars(dap)["inferior_running"] = False
         thread = gdb.selected_thread().global_num
+        # nvim-dap resumes a thread that stops while it takes another to be stopped.
+        dap.send_event("continued", {"threadId": thread, "allThreadsContinued": True})
         dap.send_event("stopped", {"reason": "goto", "threadId": thread, "allThreadsStopped": True})
 
 

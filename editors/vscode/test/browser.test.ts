@@ -178,8 +178,8 @@ test("the extension works in VS Code", { timeout: 300_000, skip }, async (t) => 
     await run(page, "warpscope: Open a GPU Core Dump or a Recording");
     await page.locator(".quick-input-title", { hasText: "Open a GPU Core Dump" }).waitFor();
     await page.locator(".quick-input-list .monaco-list-row", { hasText: "fault-wild.nvcudmp.gz" }).click();
-    await page.locator(".exception-widget", { hasText: "fault.cu:11" }).waitFor();
-    await page.screenshot({ path: "/tmp/vs/dump.png" });
+    await page.locator(".exception-widget", { hasText: "store of 4 bytes" }).waitFor();
+    await page.getByRole("treeitem", { name: "culprit, value true" }).waitFor();
     await run(page, "Debug: Stop");
     await family.allEnd(ours);
   });
@@ -190,7 +190,7 @@ test("the extension works in VS Code", { timeout: 300_000, skip }, async (t) => 
     const entry = { type: "warpscope", request: "attach", name: "The job", hostOnly: true };
     mkdirSync(path.join(workspace, ".vscode"));
     writeFileSync(path.join(workspace, ".vscode/launch.json"), JSON.stringify({ configurations: [entry] }));
-    await page.getByText(entry.name).first().waitFor();
+    await page.locator("option", { hasText: entry.name }).first().waitFor({ state: "attached" });
     await page.keyboard.press("F5");
     await reply(page, "Attach to a CUDA Process", String(job.child.pid));
     await page.getByLabel("Stack Frame main").waitFor();

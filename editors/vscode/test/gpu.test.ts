@@ -184,6 +184,15 @@ test("a fault whose warp has exited is still shown at its line", options, async 
   assert.deepEqual(await client.variables(top), {});
 });
 
+test("a dump's source is found in a folder of any name", options, async (t) => {
+  const source = path.join(SCRATCH, `it's "moved"`, "fault.cu");
+  mkdirSync(path.dirname(source), { recursive: true });
+  copyFileSync(FAULT, source);
+  const client = new Client(t);
+  const configuration = { file: unpackedDump("fault-shared"), cwd: SCRATCH, sourceFolders: [`it's "moved"`] };
+  assert.equal((await client.stopAfter(client.debug(configuration))).top.source?.path, source);
+});
+
 test("the variables of a block appear when it is entered", options, async (t) => {
   const client = new Client(t);
   const breakpoints = [{ line: even - 2 }, { line: odd - 1 }];

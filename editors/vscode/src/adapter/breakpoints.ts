@@ -42,7 +42,7 @@ function insertion(file: string, wish: Wish): string {
 }
 
 /** It has no source, or the editor would move the breakpoint to gdb's spelling of the file. */
-function describe(breakpoint: MIBreakpointInfo): DebugProtocol.Breakpoint {
+export function describe(breakpoint: MIBreakpointInfo): DebugProtocol.Breakpoint {
   const id = Number(breakpoint.number);
   if (breakpoint.pending) {
     return { id, verified: false, reason: "pending", message: "Its code has not been loaded." };
@@ -86,17 +86,16 @@ export class Breakpoints {
     return results;
   }
 
-  /** Takes in gdb's news of a breakpoint. Returns it if it is one of these and has changed. */
-  update(news: MIBreakpointInfo): DebugProtocol.Breakpoint | undefined {
-    const now = describe(news);
+  /** Takes in gdb's news of a breakpoint. Returns whether it is one of these and has changed. */
+  update(now: DebugProtocol.Breakpoint): boolean {
     for (const ofFile of this.placed.values()) {
       for (const [command, { id, verified, line }] of ofFile) {
         if (id === now.id && (verified !== now.verified || line !== now.line)) {
           ofFile.set(command, now);
-          return now;
+          return true;
         }
       }
     }
-    return undefined;
+    return false;
   }
 }

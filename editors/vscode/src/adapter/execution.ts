@@ -5,7 +5,7 @@ import type { DebugProtocol } from "@vscode/debugprotocol";
 import type { MIBreakpointInfo } from "cdt-gdb-adapter/dist/mi";
 
 import { messageOf } from "../protocol";
-import { Breakpoints, FUNCTIONS, type Wish } from "./breakpoints";
+import { Breakpoints, describe, FUNCTIONS, type Wish } from "./breakpoints";
 import { isGpuCode } from "./gdb";
 import { Inspection } from "./inspection";
 
@@ -68,18 +68,31 @@ export abstract class Execution extends Inspection {
     return (this.lastChange = this.lastChange.then(change, change));
   }
 
-  protected override handleGDBNotify(notifyClass: string, data: { bkpt?: MIBreakpointInfo }): void {
+  /** cdt-gdb-adapter would have the editor forget a breakpoint whose hit count is used up. */
+  protected override handleGDBNotify(
+    notifyClass: string,
+    data: { id?: string; bkpt?: MIBreakpointInfo },
+  ): void {
     if (notifyClass === "breakpoint-modified" && data.bkpt) {
-      const changed = this.breakpoints.update(data.bkpt);
-      if (changed) {
-        this.sendEvent(new BreakpointEvent("changed", changed));
-      }
-    } else if (notifyClass.startsWith("thread-") || notifyClass === "breakpoint-deleted") {
+      this.showChange(describe(data.bkpt));
+    } else if (notifyClass === "breakpoint-deleted") {
+      this.showChange({
+        id: Number(data.id),
+        verified: false,
+        message: "It is used up, or was deleted in gdb.",
+      });
+    } else if (notifyClass.startsWith("thread-")) {
       super.handleGDBNotify(notifyClass, data);
     }
   }
 
-  /** MI's `continue` and `finish` pass by the hooks that tell the server which lane is meant. */
+  private showChange(breakpoint: DebugProtocol.Breakpoint): void {
+    if (this.breakpoints.update(breakpoint)) {
+      this.sendEvent(new BreakpointEvent("changed", breakpoint));
+    }
+  }
+
+  /** These MI commands pass by the hooks that tell the server which lane is meant. */
   private async move(command: string, threadId: number): Promise<undefined> {
     await this.gdb.console("warpscope-before-move", threadId);
     await this.gdb.sendCommand(command.replace(/^\S+/, `$& --thread ${threadId}`));

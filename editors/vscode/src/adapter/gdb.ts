@@ -6,7 +6,7 @@ import path from "node:path";
 import { GDBFileSystemProcessManager } from "cdt-gdb-adapter/dist/desktop/processManagers/GDBFileSystemProcessManager";
 import { GDBBackend } from "cdt-gdb-adapter/dist/gdb/GDBBackend";
 import type { FrameReference } from "cdt-gdb-adapter/dist/types/session";
-import { VarManager } from "cdt-gdb-adapter/dist/varManager";
+import { VarManager, type VarObjType } from "cdt-gdb-adapter/dist/varManager";
 
 import { find, outputOf } from "../programs";
 import { type Configuration, messageOf } from "../protocol";
@@ -20,15 +20,12 @@ export function inFrame({ threadId, frameId }: FrameReference): string {
   return `--thread ${threadId} --frame ${frameId}`;
 }
 
-export function isGpuCode(address: string | undefined): boolean {
-  return (
-    /^0x[\da-f]+$/i.test(address ?? "") &&
-    BigInt(address ?? 0) >= GPU_CODE &&
-    BigInt(address ?? 0) < 1n << 48n
-  );
-}
-
+/** The server's addresses for GPU code start here, above any of the host's. */
 export const GPU_CODE = 0xc0de_0000_0000n;
+
+export function isGpuCode(address = ""): boolean {
+  return /^0x0*[\da-f]{12}$/i.test(address) && BigInt(address) >= GPU_CODE;
+}
 
 /** Quits at once in any state. The server then detaches from a job, or ends a program that it launched. */
 export class GdbProcess extends GDBFileSystemProcessManager {
@@ -38,8 +35,31 @@ export class GdbProcess extends GDBFileSystemProcessManager {
   }
 }
 
-/** cdt-gdb-adapter keeps a frame's list of variables for good, and so misses those of a block entered later. */
+/**
+ * cdt-gdb-adapter would take the variables that it has met in a frame for all that there are, and so miss those of a
+ * block entered later. Without `getVars`, it asks gdb each time.
+ */
 class Varobjs extends VarManager {
+  override getVars(): undefined {
+    return undefined;
+  }
+
+  override getVar(
+    frame: FrameReference | undefined,
+    depth: number,
+    expression: string,
+  ): VarObjType | undefined {
+    return super.getVars(frame, depth)?.find((varobj) => varobj.expression === expression);
+  }
+
+  override getVarByName(
+    frame: FrameReference | undefined,
+    depth: number,
+    name: string,
+  ): VarObjType | undefined {
+    return super.getVars(frame, depth)?.find((varobj) => varobj.varname === name);
+  }
+
   takeAll(): string[] {
     const names = [...this.variableMap.values()].flat().map((varobj) => varobj.varname);
     this.variableMap.clear();
@@ -83,6 +103,11 @@ export class Gdb extends GDBBackend {
     return (await this.sendCommand<{ value: string }>(request)).value;
   }
 
+  async select({ threadId, frameId }: FrameReference): Promise<void> {
+    await this.sendCommand(`-thread-select ${threadId}`);
+    await this.sendCommand(`-stack-select-frame ${frameId}`);
+  }
+
   async selectedThread(): Promise<number> {
     return Number(
       (await this.sendCommand<{ "current-thread-id": string }>("-thread-list-ids"))["current-thread-id"],
@@ -103,7 +128,9 @@ export class Gdb extends GDBBackend {
     await this.sendEnablePrettyPrint();
     await this.sendCommand("-fix-multi-location-breakpoint-output");
     // A file that is where the compiler saw it goes before a namesake in the workspace.
-    await this.console(`set directories ${["$cdir", ...(configuration.sourceFolders ?? [])].join(":")}`);
+    await this.console(
+      `set directories ${quote(["$cdir", ...(configuration.sourceFolders ?? [])].join(":"))}`,
+    );
     for (const [from, to] of Object.entries(configuration.sourceFileMap ?? {})) {
       await this.console(`set substitute-path ${quote(from)} ${quote(to)}`);
     }

@@ -14,6 +14,7 @@ import type {
   RegisterVariableReference,
 } from "cdt-gdb-adapter/dist/types/session";
 
+import { messageOf } from "../protocol";
 import { Base } from "./base";
 import { inFrame, isGpuCode, quote } from "./gdb";
 import { sass } from "./sass";
@@ -121,8 +122,7 @@ export abstract class Inspection extends Base {
       if (!frame) {
         return { scopes: [] };
       }
-      await this.gdb.sendCommand(`-thread-select ${frame.threadId}`);
-      await this.gdb.sendCommand(`-stack-select-frame ${frame.frameId}`);
+      await this.gdb.select(frame);
       const locals = frame.ranOnTo ? `Locals of ${frame.ranOnTo}, where the warp is now` : "Locals";
       return {
         scopes: [
@@ -162,7 +162,7 @@ export abstract class Inspection extends Base {
   /** Adds what a varobj lacks: the elements of an array, why a value is missing, and an address. */
   private async complete(variable: DebugProtocol.Variable, frame: Frame): Promise<DebugProtocol.Variable> {
     const evaluate = (expression: string): Promise<string> =>
-      this.gdb.evaluate(expression, frame).catch((error: unknown) => `<${(error as Error).message}>`);
+      this.gdb.evaluate(expression, frame).catch((error: unknown) => `<${messageOf(error)}>`);
     const isSummary = /^(\[\d+\]|\{\.\.\.\}|)$/.test(variable.value);
     const value = isSummary ? await evaluate(variable.name) : variable.value;
     const isPointer = /\*( const| volatile| restrict)*$/.test(variable.type ?? "");

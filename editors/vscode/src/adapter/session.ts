@@ -9,7 +9,7 @@ import type { DebugProtocol } from "@vscode/debugprotocol";
 import type { LaunchRequestArguments } from "cdt-gdb-adapter/dist/types/session";
 
 import { find } from "../programs";
-import { COMMAND_REQUEST, type CommandArguments, type Configuration } from "../protocol";
+import { COMMAND_REQUEST, type CommandArguments, type Configuration, messageOf } from "../protocol";
 import { Execution } from "./execution";
 import { Server } from "./server";
 import { Sources } from "./sources";
@@ -52,10 +52,14 @@ export class Session extends Execution {
   ): Promise<void> {
     this.isAttach = request === "attach";
     this.isRemote = true;
-    this.configuration = args;
+    const { cwd, ssh, sourceFolders = [] }: Configuration = args;
     return this.answer(response, async () => {
+      this.configuration = {
+        ...args,
+        sourceFolders: sourceFolders.map((folder) => path.resolve((!ssh && cwd) || "", folder)),
+      };
       await this.connect(request).catch(async (error: unknown) => {
-        throw new Error((await this.end()) || (error as Error).message);
+        throw new Error((await this.end()) || messageOf(error));
       });
       this.sendEvent(new CapabilitiesEvent({ supportsStepBack: this.situation.kind === "recording" }));
       this.sendEvent(new InitializedEvent());
@@ -164,8 +168,7 @@ export class Session extends Execution {
     }
     const frame = this.frame(frameHandle);
     if (frame) {
-      await this.gdb.sendCommand(`-thread-select ${frame.threadId}`);
-      await this.gdb.sendCommand(`-stack-select-frame ${frame.frameId}`);
+      await this.gdb.select(frame);
     }
     await this.gdb.console(command);
     const selected = frame && !this.isRunning ? await this.gdb.selectedThread() : undefined;

@@ -2,7 +2,7 @@
 
 import * as vscode from "vscode";
 
-import type { Focusable, Group, Kernel, Lane, Warp } from "../protocol";
+import { type Focusable, type Group, type Kernel, type Lane, messageOf, type Warp } from "../protocol";
 import type { Gpu } from "./gpu";
 
 /** A larger group is split into ranges, which are read when they are opened. */
@@ -12,6 +12,9 @@ const { None, Collapsed, Expanded } = vscode.TreeItemCollapsibleState;
 
 const count = (number: number, noun: string): string =>
   `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+const withoutPrefix = (text: string, prefix: string): string =>
+  text.startsWith(prefix) ? text.slice(prefix.length) : text;
 
 class Row extends vscode.TreeItem {
   constructor(
@@ -58,9 +61,7 @@ export class GpuView implements vscode.TreeDataProvider<Row> {
       return this.gpu.isStopped ? await (row?.children?.() ?? this.kernels()) : [];
     } catch (error) {
       // The program may have been resumed since.
-      return this.gpu.isStopped
-        ? [new Row(`${row?.id ?? ""}/error`, (error as Error).message, "", "error")]
-        : [];
+      return this.gpu.isStopped ? [new Row(`${row?.id ?? ""}/error`, messageOf(error), "", "error")] : [];
     }
   }
 
@@ -69,13 +70,14 @@ export class GpuView implements vscode.TreeDataProvider<Row> {
     return kernels.map(({ name, gridDim, blockDim, groups }, number) => {
       const id = `${number}/${name}`;
       return new Row(id, name, `<<<${gridDim}, ${blockDim}>>>`, "symbol-method", () =>
-        groups.map((group) => this.group(id, group)),
+        groups.map((group) => this.group(id, { ...group, place: withoutPrefix(group.place, `${name} at `) })),
       ).open();
     });
   }
 
   private group(kernelId: string, group: Group): Row {
-    const id = `${kernelId}/${group.index}/${group.place}`;
+    // The editor remembers by its id whether a row is open, and the group in focus is to open by itself.
+    const id = `${kernelId}/${group.index}/${group.place}/${group.hasFocus}`;
     const range = (_: unknown, index: number): Row => {
       const start = index * WARPS_IN_RANGE;
       const label = `${start + 1} to ${Math.min(start + WARPS_IN_RANGE, group.warps)}`;
@@ -84,7 +86,7 @@ export class GpuView implements vscode.TreeDataProvider<Row> {
     const ranges = Math.ceil(group.warps / WARPS_IN_RANGE);
     const children = (): Row[] | Promise<Row[]> =>
       ranges > 1 ? Array.from({ length: ranges }, range) : this.warps(id, group, 0);
-    const description = `${count(group.warps, "warp")}, ${count(group.lanes, "lane")}, ${group.state}`;
+    const description = `${group.state}, ${count(group.warps, "warp")}, ${count(group.lanes, "lane")}`;
     const icon = group.state === "faulted" ? "error" : "location";
     return new Row(id, group.place, description, icon, children)
       .leadTo(group)
