@@ -185,7 +185,7 @@ test("the extension works in VS Code", { timeout: 300_000, skip }, async (t) => 
   });
 
   await step("a job outlives the editor", async () => {
-    const job = background(t, [hostProgram("driver_user"), emptyDriver(), "load", "wait"]);
+    const job = background(t, [hostProgram("driver_user"), emptyDriver(), "load", "wait", "wait"]);
     await job.waitFor("waiting");
     const entry = { type: "warpscope", request: "attach", name: "The job", hostOnly: true };
     mkdirSync(path.join(workspace, ".vscode"));
@@ -197,7 +197,7 @@ test("the extension works in VS Code", { timeout: 300_000, skip }, async (t) => 
     await page.goto("about:blank");
     await family.allEnd(ours);
     assert.match(readFileSync(`/proc/${job.child.pid}/status`, "utf8"), /TracerPid:\s0/);
-    job.child.stdin.write("hello\n");
-    await job.waitFor("flags");
+    job.child.stdin.write("end\n");
+    await job.waitFor("waiting");
   });
 });
