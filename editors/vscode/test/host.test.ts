@@ -194,6 +194,7 @@ test("what cannot start says why, and leaves nothing behind", options, async (t)
     [{ program: "/nowhere/{program}" }, /\/nowhere\/\{program\}/],
     [{ program, cwd: "/nowhere" }, /\/nowhere, which "cwd" names/],
     [{ file: DEMO.source }, /partition.cu: .*(dump|recording)/],
+    [{ pid: 2 ** 23 }, /8388608/],
     [{ pid: "12 13" }, /"pid" must be the number/],
     [{ program, initCommands: ["nonsense"] }, /Undefined command: "nonsense"/],
     [

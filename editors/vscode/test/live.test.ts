@@ -76,9 +76,11 @@ test("attach", options, async (t) => {
   const client = new Client(t);
   let stop = await client.stopAfter(client.debug({ pid }));
   const [kernel] = JSON.parse(await client.ask("outline")) as Kernel[];
-  console.log(kernel);
-  const straggler = kernel?.groups.find(({ place }) => place.includes("wait_for_peer"));
-  stop = await client.stopAfter(client.ask(`cuda ${straggler?.coordinates}`, stop.threadId));
+  const waiting = kernel?.groups.find(({ state }) => state === "at barrier 0");
+  assert.equal(waiting?.warps, 264 * 31 - 1);
+  stop = await client.stopAfter(client.ask(`cuda ${waiting.coordinates}`, stop.threadId));
+  assert.equal(stop.top.line, lineOf(source, "@barrier"));
+  stop = await client.stopAfter(client.ask("cuda block 3 thread 64", stop.threadId));
   assert.equal(stop.thread, "block (3,0,0) thread (64,0,0)");
   assert.equal(
     await client.value(stop.frames.find(({ name }) => name.startsWith("exchange")) ?? stop.top, "warp"),

@@ -13,7 +13,7 @@ import { COMMAND_REQUEST, type CommandArguments, type Configuration, messageOf }
 import { Execution } from "./execution";
 import { Server } from "./server";
 import { Sources } from "./sources";
-import { targetArguments } from "./target";
+import { isInContainer, targetArguments } from "./target";
 
 /** In the debug console, these need no `>` before them. */
 const CUDA_COMMAND = /^((info|set) cuda\b|cuda($| +\w))/;
@@ -85,8 +85,8 @@ export class Session extends Execution {
     await this.setupCommonLoggerAndBackends(gdbOptions);
     await Promise.all([this.spawn(gdbOptions), this.server.listen(path.join(folder, "socket"))]);
     await this.gdb.prepare(configuration, folder);
-    // gdb reads files much faster by itself than through the server, but a job can be in a container.
-    if (!ssh && !this.isAttach) {
+    // gdb reads files much faster by itself than through the server, but cannot see into a container.
+    if (!ssh && !(this.isAttach && isInContainer(Number(configuration.pid)))) {
       await this.gdb.sendGDBSet("sysroot");
     }
     await this.gdb.console(`target extended-remote ${path.join(folder, "socket")}`);

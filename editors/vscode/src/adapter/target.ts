@@ -1,6 +1,6 @@
 // Turns a configuration into the arguments of `warpscope serve`.
 
-import { existsSync } from "node:fs";
+import { existsSync, readlinkSync } from "node:fs";
 import path from "node:path";
 
 import { find, outputOf } from "../programs";
@@ -37,6 +37,15 @@ export async function targetArguments(
     return [file.startsWith("-") ? `./${file}` : file];
   }
   return ["--", program || (await build(configuration, folder, signal)), ...args.map(String)];
+}
+
+export function isInContainer(pid: number): boolean {
+  try {
+    return readlinkSync(`/proc/${pid}/ns/mnt`) !== readlinkSync("/proc/self/ns/mnt");
+  } catch {
+    // The server is about to say why it cannot attach.
+    return false;
+  }
 }
 
 async function build(configuration: Configuration, folder: string, signal: AbortSignal): Promise<string> {
