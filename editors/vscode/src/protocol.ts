@@ -28,6 +28,8 @@ export interface Configuration extends Location {
   sourceFileMap?: Record<string, string>;
   initCommands?: string[];
   logFile?: string;
+  /** Set by the editor, for Run Without Debugging. */
+  noDebug?: boolean;
 }
 
 export interface Fault {

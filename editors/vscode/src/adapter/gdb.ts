@@ -30,6 +30,8 @@ export function isGpuCode(address = ""): boolean {
 /** Quits at once in any state. The server then detaches from a job, or ends a program that it launched. */
 export class GdbProcess extends GDBFileSystemProcessManager {
   override stop(): Promise<void> {
+    // A command that is still on its way then fails, and says so to its sender.
+    this.proc?.stdin?.on("error", () => undefined);
     this.proc?.kill("SIGKILL");
     return Promise.resolve();
   }

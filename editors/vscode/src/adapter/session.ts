@@ -108,10 +108,11 @@ export class Session extends Execution {
   ): Promise<void> {
     return this.answer(response, async () => {
       if (this.situation.kind === "live" && !this.isAttach) {
-        if (this.configuration.stopAtKernel) {
+        const { stopAtKernel, stopAtEntry, noDebug } = this.configuration;
+        if (stopAtKernel && !noDebug) {
           await this.gdb.ask("set cuda break_on_launch application");
         }
-        if (this.configuration.stopAtEntry) {
+        if (stopAtEntry && !noDebug) {
           await this.gdb.sendCommand("-break-insert -t -f --function main");
         }
         await this.gdb.sendCommand("-exec-continue");
