@@ -109,6 +109,11 @@ impl Cubin {
         self.sm
     }
 
+    /// The CUDA that built it.
+    pub fn toolkit(&self) -> Option<(u32, u32)> {
+        Elf::parse(&self.image).ok()?.toolkit()
+    }
+
     /// Whether it was built with `-G` or `-lineinfo`.
     pub fn has_lines(&self) -> bool {
         self.has_lines

@@ -54,6 +54,17 @@ impl<'a> Elf<'a> {
         (self.header.e_flags(LE).0 >> shift) & 0xff
     }
 
+    /// ELF ABI version 8 moved it from the header into a note: "Cuda compilation tools, release 13.0, V13.0.88".
+    pub fn toolkit(&self) -> Option<(u32, u32)> {
+        if self.header.e_ident.abi_version < 8 {
+            let version = self.header.e_version(LE);
+            return Some((version / 10, version % 10));
+        }
+        let note = String::from_utf8_lossy(self.section(".note.nv.tkinfo"));
+        let (major, minor) = note.split_once("release ")?.1.split_once(',')?.0.split_once('.')?;
+        major.parse().ok().zip(minor.parse().ok())
+    }
+
     /// The sections whose names start with `prefix`, each with the rest of its name.
     pub fn sections_named(&self, prefix: &'a str) -> impl Iterator<Item = (usize, &'a [u8], &'a [u8])> {
         self.sections.enumerate().filter_map(move |(index, section)| {

@@ -9,7 +9,7 @@ pub enum CubinError {
     Dwarf(#[from] gimli::Error),
     #[error("damaged cubin: {0}")]
     Damaged(&'static str),
-    #[error("a cubin claims to unpack to {0} bytes, past the limit of 2 GiB")]
+    #[error("a cubin claims to unpack to {0} bytes, past the limit for its size")]
     TooLarge(u64),
 }
 

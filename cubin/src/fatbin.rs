@@ -2,14 +2,25 @@
 
 use bytes::Bytes;
 
+use crate::cubin::Cubin;
 use crate::error::{CubinError, Result};
 
 const MAGIC: u32 = 0xba55_ed50;
+const KIND_PTX: u16 = 1;
 const KIND_CUBIN: u16 = 2;
+const FLAG_DEBUG: u64 = 0x2;
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
+/// As in `sm_90a`.
+const FLAG_ONE_ARCHITECTURE: u64 = 0x10_0000;
+/// As in `sm_100f`.
+const FLAG_ONE_FAMILY: u64 = 0x20_0000;
 const ENTRY_HEADER_SIZE: usize = 64;
 const MAX_UNPACKED_SIZE: u64 = 2 << 30;
+/// LZ4 cannot shrink anything by more.
+const MAX_RATIO: u64 = 256;
+/// What zstd may unpack to beyond that, for a cubin with a large table of zeros.
+const ALLOWANCE: u64 = 128 << 20;
 
 /// One cubin of a container, perhaps compressed.
 #[derive(Clone, Debug)]
@@ -18,6 +29,10 @@ pub struct Entry {
     pub sm: u32,
     /// Built with `-G` or `-lineinfo`.
     pub has_lines: bool,
+    /// Source for the driver to compile, and no cubin.
+    pub is_ptx: bool,
+    /// Of the PTX language, or of the cubin's format.
+    version: (u32, u32),
     flags: u64,
     unpacked_size: u64,
     payload: Bytes,
@@ -25,24 +40,60 @@ pub struct Entry {
 
 impl Entry {
     pub fn unpack(&self) -> Result<Bytes> {
-        if self.unpacked_size > MAX_UNPACKED_SIZE {
+        let is_zstd = self.flags & FLAG_ZSTD != 0;
+        if !is_zstd && self.flags & FLAG_LZ4 == 0 {
+            return Ok(self.payload.clone());
+        }
+        let limit = self.payload.len() as u64 * MAX_RATIO + if is_zstd { ALLOWANCE } else { 0 };
+        let (size, mut image) = (self.unpacked_size as usize, Vec::new());
+        if self.unpacked_size > limit.min(MAX_UNPACKED_SIZE) || image.try_reserve_exact(size).is_err() {
             return Err(CubinError::TooLarge(self.unpacked_size));
         }
-        let size = self.unpacked_size as usize;
-        let unpacked = if self.flags & FLAG_ZSTD != 0 {
-            zstd::bulk::decompress(&self.payload, size).ok()
-        } else if self.flags & FLAG_LZ4 != 0 {
-            lz4_flex::block::decompress(&self.payload, size).ok()
+        let length = if is_zstd {
+            let decoder = zstd::bulk::Decompressor::new();
+            decoder.and_then(|mut decoder| decoder.decompress_to_buffer(&self.payload, &mut image)).ok()
         } else {
-            return Ok(self.payload.clone());
+            image.resize(size, 0);
+            lz4_flex::block::decompress_into(&self.payload, &mut image).ok()
         };
-        unpacked.map(Bytes::from).ok_or(CubinError::Damaged("its compressed image does not unpack"))
+        image.truncate(length.ok_or(CubinError::Damaged("its compressed image does not unpack"))?);
+        Ok(image.into())
+    }
+
+    /// Built with `-G`.
+    pub fn has_variables(&self) -> bool {
+        self.flags & FLAG_DEBUG != 0
+    }
+
+    /// Whether it suits a GPU of this architecture. PTX also needs a driver as new as [`Self::toolkit`].
+    pub fn runs_on(&self, sm: u32) -> bool {
+        let is_for_later_families = self.is_ptx && self.flags & FLAG_ONE_FAMILY == 0;
+        match self.flags & FLAG_ONE_ARCHITECTURE {
+            0 => self.sm <= sm && (is_for_later_families || self.sm / 10 == sm / 10),
+            _ => self.sm == sm,
+        }
+    }
+
+    /// The CUDA that built it. For PTX, the first that knows its version.
+    pub fn toolkit(&self) -> Option<(u32, u32)> {
+        match self.version {
+            _ if !self.is_ptx => Cubin::parse(self.unpack().ok()?).ok()?.toolkit(),
+            // CUDA 12.6 brought no new version.
+            (8, minor @ 6..) => Some((12, minor + 1)),
+            (major, minor) => Some((major + 4, minor)),
+        }
     }
 }
 
 /// The cubins of each container, up to the first damaged one. A container holds one source file, built
 /// for one or more architectures.
 pub fn containers(section: &Bytes) -> Vec<Vec<Entry>> {
+    let mut all = containers_with_ptx(section);
+    all.iter_mut().for_each(|entries| entries.retain(|entry| !entry.is_ptx));
+    all
+}
+
+pub fn containers_with_ptx(section: &Bytes) -> Vec<Vec<Entry>> {
     let mut rest = section.clone();
     std::iter::from_fn(|| {
         (u32::from_le_bytes(field(&rest, 0)?) == MAGIC).then_some(())?;
@@ -67,7 +118,8 @@ fn take(input: &mut Bytes, header_size: usize) -> Option<(Bytes, Bytes)> {
 
 fn entry(header: &[u8], mut payload: Bytes) -> Option<Entry> {
     let word = |at| field(header, at).map(u32::from_le_bytes);
-    (u16::from_le_bytes(field(header, 0)?) == KIND_CUBIN).then_some(())?;
+    let half = |at| field(header, at).map(u16::from_le_bytes);
+    let kind = half(0).filter(|kind| [KIND_PTX, KIND_CUBIN].contains(kind))?;
     let compressed_size = word(16)? as usize;
     if compressed_size != 0 {
         payload.truncate(compressed_size);
@@ -76,6 +128,8 @@ fn entry(header: &[u8], mut payload: Bytes) -> Option<Entry> {
         sm: word(28)?,
         // The source file's name is kept only beside debug information.
         has_lines: word(36)? != 0,
+        is_ptx: kind == KIND_PTX,
+        version: (half(26)?.into(), half(24)?.into()),
         flags: u64::from_le_bytes(field(header, 40)?),
         unpacked_size: u64::from_le_bytes(field(header, 56)?),
         payload,

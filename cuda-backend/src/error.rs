@@ -55,6 +55,8 @@ pub enum FileProblem {
     NewerFormat { found: u32, known: u32 },
     #[error("the file is damaged: {0}")]
     Damaged(String),
+    #[error("{0}. No real file does that, so this one is damaged or made to do harm")]
+    Absurd(String),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -136,6 +136,16 @@ pub struct Device {
     pub warps_per_sm: u32,
 }
 
+impl Device {
+    /// Lists go through every SM, and masks of 64 bits name an SM's warps.
+    pub(crate) fn checked(self) -> Result<Self, String> {
+        if self.sms > 4096 || self.warps_per_sm > 64 {
+            return Err(format!("it claims a GPU with {} SMs of {} warps", self.sms, self.warps_per_sm));
+        }
+        Ok(self)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Context {
     pub id: ContextId,

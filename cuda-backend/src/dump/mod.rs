@@ -11,6 +11,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use self::rows::{BacktraceRow, BlockRow, ContextRow, DeviceRow, GridRow, LaneRow, SmRow, WarpRow};
+pub(crate) use self::sections::{HEADER_SIZE, table_size, table_start};
 use self::sections::{Kind, Row, Section, Sections};
 use crate::error::{Error, FileProblem, Result};
 use crate::exception::Exception;
@@ -61,13 +62,14 @@ impl Dump {
         }
         for (row, device) in devices {
             let id = DeviceId(device.id);
-            dump.devices.push(Device {
+            let device = Device {
                 id,
                 name: dump.sections.string(device.name),
                 architecture: device.major.wrapping_mul(10).wrapping_add(device.minor),
                 sms: device.sms,
                 warps_per_sm: device.warps_per_sm,
-            });
+            };
+            dump.devices.push(device.checked().map_err(FileProblem::Absurd)?);
             dump.add_launches(id, row);
             dump.add_warps(id, row)?;
         }

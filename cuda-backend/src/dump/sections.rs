@@ -35,6 +35,46 @@ pub(super) enum Kind {
 }
 
 const FIRST_USER_TYPE: u32 = 0x8000_0000;
+/// Of the file and of a section alike.
+pub(crate) const HEADER_SIZE: u64 = 64;
+/// Enough for some 40 full GPUs.
+const MAX_SECTIONS: u64 = 1 << 25;
+const MAX_NAME_SIZE: usize = 256;
+/// The most rows that a table of each kind can have, far above any GPU's.
+const MAX_ROWS: [(Kind, usize); 9] = [
+    (Kind::Devices, 1 << 10),
+    (Kind::Contexts, 1 << 16),
+    (Kind::Modules, 1 << 20),
+    (Kind::Grids, 1 << 20),
+    (Kind::Sms, 1 << 12),
+    (Kind::Blocks, 1 << 8),
+    (Kind::Warps, 1 << 8),
+    (Kind::Lanes, 1 << 8),
+    (Kind::Backtrace, 1 << 16),
+];
+
+fn header(file: &[u8]) -> Result<&FileHeader64<LE>, FileProblem> {
+    let header = FileHeader64::<LE>::parse(file).map_err(|_| FileProblem::Unknown)?;
+    match (header.e_type(LE), header.e_machine(LE)) {
+        (elf::ET_CORE, elf::EM_CUDA) => Ok(header),
+        (elf::ET_CORE, _) => Err(FileProblem::HostCore),
+        _ => Err(FileProblem::Unknown),
+    }
+}
+
+/// The section table is the last thing in a dump.
+pub(crate) fn table_start(file: &[u8]) -> Result<u64, FileProblem> {
+    header(file).map(|header| header.e_shoff(LE))
+}
+
+/// `file` must reach past the table's first entry, which holds the count if that is large.
+pub(crate) fn table_size(file: &[u8]) -> Result<u64, FileProblem> {
+    match header(file)?.shnum(LE, file).map_or(0, |count| count as u64) {
+        0 => Err(FileProblem::CutShort(file.len() as u64)),
+        count if count > MAX_SECTIONS => Err(FileProblem::Absurd(format!("it claims {count} sections"))),
+        count => Ok(count * HEADER_SIZE),
+    }
+}
 
 /// A row of a table, which other sections can belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,20 +103,17 @@ pub(super) struct Sections {
 
 impl Sections {
     pub fn parse(file: Bytes) -> Result<Self, FileProblem> {
-        let cut_short = FileProblem::CutShort(file.len() as u64);
-        let header = FileHeader64::<LE>::parse(&*file).map_err(|_| FileProblem::Unknown)?;
-        match (header.e_type(LE), header.e_machine(LE)) {
-            (elf::ET_CORE, elf::EM_CUDA) => {}
-            (elf::ET_CORE, _) => return Err(FileProblem::HostCore),
-            _ => return Err(FileProblem::Unknown),
-        }
-        let table = header.sections(LE, &*file).ok().filter(|table| !table.is_empty()).ok_or(cut_short)?;
-        let mut sorted = Vec::with_capacity(table.len());
+        table_size(&file)?;
+        let table =
+            header(&file)?.sections(LE, &*file).map_err(|_| FileProblem::CutShort(file.len() as u64))?;
+        let mut sorted = Vec::new();
         let mut strings = Bytes::new();
         for (index, section) in table.enumerate() {
             let data = (section.data(LE, &*file))
                 .map_err(|_| FileProblem::Damaged(format!("section {} lies outside it", index.0)))?;
-            if let Some(kind) = section.sh_type(LE).0.checked_sub(FIRST_USER_TYPE) {
+            if index.0 > 0 && section.sh_type(LE) == elf::SHT_NULL {
+                return Err(FileProblem::Damaged(format!("section {} is blank", index.0)));
+            } else if let Some(kind) = section.sh_type(LE).0.checked_sub(FIRST_USER_TYPE) {
                 sorted.push(Section {
                     kind,
                     parent: Row { table: section.sh_link(LE), number: section.sh_info(LE) },
@@ -91,7 +128,28 @@ impl Sections {
             }
         }
         sorted.sort_by_key(|section| (section.kind, section.parent));
-        Ok(Self { file, sorted, strings })
+        let sections = Self { file, sorted, strings };
+        sections.check_tables().map(|()| sections).map_err(FileProblem::Absurd)
+    }
+
+    /// Tables that share their bytes could make a small file describe any amount of state.
+    fn check_tables(&self) -> Result<(), String> {
+        let mut room = self.file.len();
+        for (kind, limit) in MAX_ROWS {
+            for table in self.all(kind) {
+                let rows = table.size.checked_div(table.row_size as usize).unwrap_or(0);
+                if rows > limit {
+                    return Err(format!(
+                        "its table of {} claims {rows} rows",
+                        format!("{kind:?}").to_lowercase()
+                    ));
+                }
+                // No real row is shorter than a handle.
+                room =
+                    room.checked_sub(table.size.max(rows * 8)).ok_or("its tables are larger than itself")?;
+            }
+        }
+        Ok(())
     }
 
     pub fn all(&self, kind: Kind) -> &[Section] {
@@ -128,6 +186,7 @@ impl Sections {
 
     pub fn string(&self, offset: u64) -> String {
         let rest = self.strings.get(offset as usize..).unwrap_or_default();
+        let rest = &rest[..rest.len().min(MAX_NAME_SIZE)];
         std::ffi::CStr::from_bytes_until_nul(rest).unwrap_or_default().to_string_lossy().into_owned()
     }
 }

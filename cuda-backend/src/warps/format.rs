@@ -17,6 +17,14 @@ pub(crate) const MAGIC: &[u8] = b"WARPS\r\n\x1a";
 pub(super) const VERSION: u32 = 1;
 /// The largest chunk is a cubin, and the largest cubins have some tens of megabytes.
 const MAX_CHUNK_SIZE: u64 = 512 << 20;
+/// What a chunk unpacks to beyond this many times its size comes out of the file's [`ALLOWANCE`].
+const MAX_RATIO: u64 = 256;
+/// For a cubin with a large table of zeros.
+const ALLOWANCE: u64 = 128 << 20;
+/// Decoded, anything but a cubin or a source can take this many times more room.
+const DECODING_GROWTH: u64 = 32;
+/// The first bytes of [`Chunk::Module`] and [`Chunk::Source`].
+const BULK_KINDS: [u8; 2] = [2, 3];
 /// Memory is kept in aligned lines of this size.
 pub const LINE_SIZE: u64 = 64;
 
@@ -87,7 +95,7 @@ pub(super) fn write_chunk(mut output: impl Write, chunk: &Chunk) -> io::Result<(
 }
 
 /// The chunks up to the first one that is cut short or damaged.
-pub(super) fn read(file: &[u8]) -> Result<impl Iterator<Item = Chunk>, FileProblem> {
+pub(super) fn read(file: &[u8]) -> Result<impl Iterator<Item = Result<Chunk, FileProblem>>, FileProblem> {
     let header = file.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
     let (version, mut rest) =
         header.ok_or_else(|| FileProblem::Damaged("its header is cut short or altered".into()))?;
@@ -96,12 +104,21 @@ pub(super) fn read(file: &[u8]) -> Result<impl Iterator<Item = Chunk>, FileProbl
         0 => return Err(FileProblem::Damaged("it claims format version 0".into())),
         found => return Err(FileProblem::NewerFormat { found, known: VERSION }),
     }
+    let mut allowance = ALLOWANCE;
     Ok(std::iter::from_fn(move || {
         let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
-        let decoder = zstd::Decoder::new(rest.split_off(..length as usize)?).ok()?;
-        let mut plain = Vec::new();
-        (decoder.take(MAX_CHUNK_SIZE).read_to_end(&mut plain).ok()? < MAX_CHUNK_SIZE as usize)
-            .then_some(())?;
-        postcard::from_bytes(&plain).ok()
+        let mut decoder = zstd::Decoder::new(rest.split_off(..length as usize)?).ok()?;
+        let mut plain = vec![0];
+        decoder.read_exact(&mut plain).ok()?;
+        let cost = if BULK_KINDS.contains(&plain[0]) { 1 } else { DECODING_GROWTH };
+        let free = u64::from(length) * MAX_RATIO;
+        let limit = MAX_CHUNK_SIZE.min(free + allowance / cost);
+        let size = decoder.take(limit).read_to_end(&mut plain).ok()? as u64;
+        if size == limit {
+            let claim = format!("a chunk of {length} bytes unpacks to more than {limit}");
+            return Some(Err(FileProblem::Absurd(claim)));
+        }
+        allowance -= size.saturating_sub(free) * cost;
+        postcard::from_bytes(&plain).ok().map(Ok)
     }))
 }

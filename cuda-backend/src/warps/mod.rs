@@ -62,8 +62,10 @@ impl Recording {
         let moments = recording.moments.get_mut();
         let mut last_upheaval = 0;
         for chunk in format::read(file)? {
-            match chunk {
-                Chunk::Device(device) => recording.devices.push(device),
+            match chunk? {
+                Chunk::Device(device) => {
+                    recording.devices.push(device.checked().map_err(FileProblem::Absurd)?)
+                }
                 Chunk::Grid(grid) => drop(recording.grids.insert(grid.id, grid)),
                 Chunk::Module { module, relocated_image: image, loaded_sections: sections } => {
                     recording.modules.insert(module.id, StoredModule { module, image, sections });
