@@ -2,11 +2,13 @@
 
 mod check;
 mod demo;
+mod doctor;
 mod editor;
 mod gdb;
 mod gdb_batch;
 mod inject;
 mod listen;
+mod log;
 mod record;
 mod report;
 mod run;
@@ -17,16 +19,22 @@ mod tui;
 mod units;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use warpscope_debugger::Error;
 use warpscope_debugger::backend::worker;
+use warpscope_debugger::doctor::{PROBE_COMMAND, Subject, run_probe};
 
 #[derive(Parser)]
 #[command(version, about = "A CUDA debugger for stock gdb")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Append every packet and every call of the driver to this file [default: $WARPSCOPE_LOG]
+    #[arg(long, global = true, value_name = "FILE")]
+    log: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -45,6 +53,8 @@ enum Command {
     Check(check::Options),
     /// Record warps on a GPU, to step through them forwards and backwards anywhere
     Record(record::Options),
+    /// Say whether debugging works on this machine, for a program or for a PID, and if not, what to change
+    Doctor(doctor::Options),
     /// Debug a real recorded bug in gdb, with no GPU
     Demo(demo::Options),
     /// List the processes that use CUDA
@@ -53,12 +63,38 @@ enum Command {
     GdbScript,
     #[command(name = worker::COMMAND, hide = true)]
     Worker { socket: i32 },
+    #[command(name = PROBE_COMMAND, hide = true)]
+    Probe { task: String, libcuda: Option<PathBuf> },
 }
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = gdb::with_long_flags(std::env::args_os().collect());
-    let command = Cli::parse_from(arguments).command;
-    let result = start_log().and_then(|()| match command {
+    let matches = Cli::command().get_matches_from(arguments);
+    let Cli { command, log } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let subject = matches.subcommand().map_or(Subject::Machine, |(_, own)| doctor::subject_of(own));
+    if matches!(subject, Subject::Program(_)) && !matches!(command, Command::Doctor(_)) {
+        doctor::warn_of_other_tools();
+    }
+    // These tell of an unusable GPU as they go, and end with only a status.
+    let tells_by_itself = matches!(command, Command::Gdb(_) | Command::Serve(_) | Command::Check(_));
+    let log = log.or_else(|| std::env::var_os("WARPSCOPE_LOG").map(PathBuf::from));
+    match log.map_or(Ok(()), log::start).and_then(|()| run(command)) {
+        Ok(status) if tells_by_itself && status == status::CANNOT_DEBUG.into() => {
+            doctor::explain(&subject, &Error::GpuUnusable(String::new()));
+            status
+        }
+        Ok(status) => status,
+        Err(error) => {
+            eprintln!("warpscope: {error:#}");
+            tracing::error!("failed: {error:#}");
+            status::machine_error(&error).inspect(|error| doctor::explain(&subject, error));
+            status::of_error(&error)
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
         Command::Gdb(options) => block_on(gdb::run(options)),
         Command::Serve(options) => block_on(serve::run(options)),
         Command::Record(options) => block_on(record::run(options)),
@@ -66,15 +102,15 @@ fn main() -> ExitCode {
         Command::Run(options) => block_on(run::run(options)),
         Command::Tui(options) => block_on(tui::run(options)),
         Command::Check(options) => block_on(check::run(options)),
+        Command::Doctor(options) => doctor::run(options),
         Command::Demo(options) => block_on(demo::run(options)),
         Command::Ps(options) => editor::list_processes(options),
         Command::GdbScript => editor::print_script(),
         Command::Worker { socket } => worker::run(socket).map(|()| ExitCode::SUCCESS).map_err(Into::into),
-    });
-    result.unwrap_or_else(|error| {
-        eprintln!("warpscope: {error:#}");
-        status::of_error(&error)
-    })
+        Command::Probe { task, libcuda } => {
+            run_probe(&task, libcuda.as_deref()).map(|()| ExitCode::SUCCESS).map_err(anyhow::Error::msg)
+        }
+    }
 }
 
 fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -83,19 +119,4 @@ fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Resu
     // A read of standard input cannot be cancelled.
     runtime.shutdown_background();
     result
-}
-
-/// The worker inherits the variable, and appends to the same file.
-fn start_log() -> anyhow::Result<()> {
-    if let Some(path) = std::env::var_os("WARPSCOPE_LOG") {
-        let file = std::fs::File::options().create(true).append(true).open(&path);
-        let file =
-            file.map_err(|error| status::WrongCall(format!("WARPSCOPE_LOG={}: {error}", path.display())))?;
-        tracing_subscriber::fmt()
-            .with_max_level(tracing::Level::TRACE)
-            .with_writer(file)
-            .with_target(false)
-            .init();
-    }
-    Ok(())
 }

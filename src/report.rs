@@ -1,11 +1,13 @@
 //! `warpscope report`.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use serde::Serialize;
 use warpscope_debugger::backend::host::{Tid, cuda_processes, members_of_job, rank_of};
 use warpscope_debugger::backend::warps::Writer;
 use warpscope_debugger::record::DEFAULT_BUDGET;
@@ -140,7 +142,11 @@ pub fn merge(outcomes: Vec<Outcome>) -> JobReport {
 }
 
 /// A reader such as `head` may leave early.
-pub fn print(mut output: impl Write, report: &JobReport, as_json: bool) -> anyhow::Result<()> {
+pub fn print(
+    mut output: impl Write,
+    report: &(impl Serialize + Display),
+    as_json: bool,
+) -> anyhow::Result<()> {
     let text = if as_json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() };
     match output.write_all(text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {

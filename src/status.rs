@@ -16,11 +16,15 @@ pub const TIMED_OUT: u8 = 124;
 #[error("{0}")]
 pub struct WrongCall(pub String);
 
+pub fn machine_error(error: &anyhow::Error) -> Option<&Error> {
+    match error.downcast_ref() {
+        Some(RecordError::Machine(error)) => Some(error),
+        _ => error.downcast_ref(),
+    }
+}
+
 pub fn of_error(error: &anyhow::Error) -> ExitCode {
-    let is_wrong_call = match error.downcast_ref() {
-        Some(RecordError::Machine(error)) => error.is_wrong_call(),
-        Some(_) => true,
-        None => error.is::<WrongCall>() || error.downcast_ref().is_some_and(Error::is_wrong_call),
-    };
+    let is_wrong_call = machine_error(error)
+        .map_or_else(|| error.is::<WrongCall>() || error.is::<RecordError>(), Error::is_wrong_call);
     ExitCode::from(if is_wrong_call { WRONG_CALL } else { CANNOT_DEBUG })
 }

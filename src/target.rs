@@ -44,7 +44,7 @@ impl TargetOptions {
 }
 
 /// An x86-64 executable, position-independent or not.
-fn is_program(path: &Path) -> bool {
+pub fn is_program(path: &Path) -> bool {
     let mut header = [0; 20];
     path.is_file()
         && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok()

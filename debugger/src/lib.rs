@@ -8,6 +8,7 @@ mod code;
 pub mod commands;
 mod coverage;
 mod disassembly;
+pub mod doctor;
 mod executable;
 pub mod expression;
 mod fault;

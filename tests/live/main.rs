@@ -4,6 +4,7 @@ mod attach;
 mod check;
 mod commands;
 mod conditions;
+mod doctor;
 mod editor;
 mod endurance;
 #[path = "../support/inspection.rs"]

@@ -1,12 +1,16 @@
 //! Tests that need no GPU: real gdbs, real ptrace, a real terminal and the driver's real dumps.
 
+mod as_root;
 mod back_ends;
 mod check;
 mod commands;
 mod damaged_dumps;
 mod demo;
+mod doctor;
 mod dumps;
+mod endurance;
 mod errors;
+mod forum_threads;
 mod handshakes;
 mod harness;
 mod host_stacks;

@@ -14,31 +14,59 @@ pub struct Driver {
     folder: TempDir,
     version: &'static str,
     attach: &'static str,
+    variables: Vec<(&'static str, String)>,
 }
 
 /// Drivers before 13.1 do not even have the descriptor's symbol.
 fn library(has_descriptor: bool) -> String {
     let headers = std::env::var("WARPSCOPE_TEST_HEADERS").expect("scripts/test sets WARPSCOPE_TEST_HEADERS");
     let variant = if has_descriptor { "WITH_DESCRIPTOR" } else { "WITHOUT_DESCRIPTOR" };
-    let sources = ["tests/programs/stand_in_debugger.c", "tests/programs/stand_in_common.c"];
+    let sources = [
+        "tests/programs/stand_in_debugger.c",
+        "tests/programs/stand_in_common.c",
+        "tests/programs/stand_in_runtime.c",
+    ];
     let flags = ["-std=gnu2x", "-shared", "-fPIC", "-isystem", &headers, "-D", variant];
     compiled(&format!("{variant}/libcuda.so.1"), "stand_in_program.c", &[&sources[..], &flags].concat())
 }
 
 impl Driver {
     pub fn new(version: &'static str) -> Self {
-        let folder = tempfile::tempdir_in(scratch()).unwrap();
+        Self::inside(tempfile::tempdir_in(scratch()).unwrap(), version)
+    }
+
+    pub fn inside(folder: TempDir, version: &'static str) -> Self {
         let parts: Vec<u32> = version.split('.').map(|part| part.parse().unwrap()).collect();
-        std::fs::hard_link(library(parts[..2] >= [13, 1][..]), folder.path().join("libcuda.so.1")).unwrap();
+        std::fs::copy(library(parts[..2] >= [13, 1][..]), folder.path().join("libcuda.so.1")).unwrap();
         std::fs::write(folder.path().join("libcudadebugger.so.1"), "").unwrap();
-        Self { folder, version, attach: "" }
+        std::fs::create_dir(folder.path().join("search")).unwrap();
+        for name in ["search/libcuda.so", "search/libcuda.so.1"] {
+            std::os::unix::fs::symlink("../libcuda.so.1", folder.path().join(name)).unwrap();
+        }
+        Self { folder, version, attach: "", variables: Vec::new() }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Sets a variable for the program and for warpscope.
+    pub fn with(mut self, name: &'static str, value: &str) -> Self {
+        self.variables.push((name, value.into()));
+        self
+    }
+
+    /// Runs warpscope.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.configure(warpscope());
+        command.args(arguments);
+        command
     }
 
     pub fn without_debugger_library(self) -> Self {
         // On a machine with a driver, the search for the library must end before it finds the real one. The
         // dynamic linker gives up at an empty file.
         let (folder, name) = (self.folder.path(), "libcudadebugger.so.1");
-        std::fs::create_dir(folder.join("search")).unwrap();
         std::fs::rename(folder.join(name), folder.join("search").join(name)).unwrap();
         self
     }
@@ -51,6 +79,7 @@ impl Driver {
     pub fn configure(&self, mut command: Command) -> Command {
         command.env("STAND_IN_FOLDER", self.folder.path()).env("STAND_IN_VERSION", self.version);
         command.env("STAND_IN_ATTACH", self.attach).env("LD_LIBRARY_PATH", self.folder.path().join("search"));
+        command.envs(self.variables.iter().cloned());
         command
     }
 

@@ -5,9 +5,11 @@
 //   STAND_IN_FOLDER    holds the pipes between the two copies, and the file `journal` of what they saw
 //   STAND_IN_VERSION   MAJOR.MINOR.REVISION
 //   STAND_IN_ATTACH    `descriptor`, or the results of successive calls of cudbgApiAttach, such as `0x28 0`
+//   STAND_IN_QUIRK     `crash` on loading, `novelties` among its events, or absurd `sizes` of tables or counts of `sms`
 #pragma once
 
 #include <cudadebugger.h>
+#include <linux/limits.h>
 
 // The pipes. Each message is one byte.
 #define EVENTS "events"                     // a CUDBGEventKind, to the debugger
@@ -22,6 +24,8 @@ enum { RESUME_FLAGS = 3 };
 
 #pragma GCC visibility push(hidden)
 void journal(const char *format, ...) __attribute__((format(printf, 1, 2)));
+bool has_quirk(const char *name);
+void path_of(const char *name, char path[PATH_MAX]);
 int open_pipe(const char *name);
 void send_byte(int pipe, int byte);
 int receive_byte(int pipe);

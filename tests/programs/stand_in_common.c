@@ -6,12 +6,18 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "stand_in.h"
 
-static void path_of(const char *name, char path[PATH_MAX]) {
+bool has_quirk(const char *name) {
+    const char *quirk = getenv("STAND_IN_QUIRK");
+    return quirk && strcmp(quirk, name) == 0;
+}
+
+void path_of(const char *name, char path[PATH_MAX]) {
     snprintf(path, PATH_MAX, "%s/%s", getenv("STAND_IN_FOLDER"), name);
 }
 

@@ -46,7 +46,13 @@ static CUDBGResult set_launch_mode(CUDBGKernelLaunchNotifyMode mode) {
 }
 
 static CUDBGResult next_event(CUDBGEventQueueType queue, CUDBGEvent *event) {
+    static int novelties;
     memset(event, 0, sizeof *event);
+    if (queue == CUDBG_EVENT_QUEUE_TYPE_ASYNC && has_quirk("novelties") && novelties < 2) {
+        event->kind = novelties++ ? CUDBG_EVENT_INTERNAL_ERROR : 999;
+        event->cases.internalError.errorType = 0x777;
+        return CUDBG_SUCCESS;
+    }
     if (queue != CUDBG_EVENT_QUEUE_TYPE_SYNC || !(event->kind = atomic_exchange(&pending, CUDBG_EVENT_INVALID)))
         return CUDBG_ERROR_NO_EVENT_AVAILABLE;
     if (event->kind == CUDBG_EVENT_CTX_CREATE) {
@@ -100,6 +106,18 @@ static CUDBGResult count_one(uint32_t, uint32_t *count) {
     return count_devices(count);
 }
 
+static CUDBGResult count_sms(uint32_t, uint32_t *count) {
+    *count = has_quirk("sms") ? UINT32_MAX : 1;
+    return CUDBG_SUCCESS;
+}
+
+// The test has put two of the driver's real dumps into the folder.
+static CUDBGResult write_dump(const char *target, CUDBGCoredumpGenerationFlags flags) {
+    char path[PATH_MAX];
+    path_of(flags & CUDBG_COREDUMP_SKIP_GLOBAL_MEMORY ? "fault-wild-light" : "cut-short", path);
+    return link(path, target) == 0 ? CUDBG_SUCCESS : CUDBG_ERROR_UNKNOWN;
+}
+
 static CUDBGResult device_name(uint32_t, char *name, uint32_t size) {
     snprintf(name, size, "Stand-in");
     return CUDBG_SUCCESS;
@@ -114,6 +132,8 @@ static CUDBGResult info_sizes(uint32_t, CUDBGDeviceInfoSizes *sizes) {
     *sizes = (CUDBGDeviceInfoSizes){.requiredBufferSize = sizeof(CUDBGDeviceInfo) + sizeof(CUDBGSMInfo),
                                     .deviceInfoSize = sizeof(CUDBGDeviceInfo),
                                     .smInfoSize = sizeof(CUDBGSMInfo)};
+    if (has_quirk("sizes"))
+        sizes->requiredBufferSize = UINT32_MAX;
     return CUDBG_SUCCESS;
 }
 
@@ -156,7 +176,8 @@ static union {
     .requestCleanupOnDetach = request_cleanup,
     .clearAttachState = clear_attach_state,
     .getNumDevices = count_devices,
-    .getNumSMs = count_one,
+    .getNumSMs = count_sms,
+    .generateCoredump = write_dump,
     .getNumWarps = count_one,
     .getDeviceName = device_name,
     .getSmType = sm_type,

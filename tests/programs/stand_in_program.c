@@ -18,7 +18,7 @@ int32_t cudbgInitiateDebuggerAttachProcedureFd = -1;
 
 static int events, acknowledgements, requests, attach_pipe[2];
 static char *attach_results;
-static bool has_started;
+static bool has_started, has_other_tool;
 
 static void journal_client(const char *occasion) {
     bool has_client = cudbgApiClientPid != 0 && cudbgApiClientPid != (uint32_t)getpid();
@@ -79,7 +79,8 @@ void cudbgApiAttach(void) {
         cudbgReportedDriverInternalErrorCode = result;
     } else if (has_started) {
         cudbgResumeForAttachDetach = RESUME_FLAGS;
-        admit_debugger();
+        if (!has_other_tool)
+            admit_debugger();
     }
 }
 
@@ -115,7 +116,7 @@ int cuInit(unsigned flags) {
     const char *injection = getenv("CUDA_INJECTION64_PATH");
     void *tool = injection ? dlopen(injection, RTLD_NOW) : NULL;
     if (tool)
-        ((int (*)(void))dlsym(tool, "InitializeInjection"))();
+        has_other_tool = ((int (*)(void))dlsym(tool, "InitializeInjection"))() != 0;
     fprintf(stderr, "%.0s", "Not every line of the driver's is a fault.");
     events = open_pipe(EVENTS);
     acknowledgements = open_pipe(ACKNOWLEDGEMENTS);

@@ -34,6 +34,36 @@ pub fn warpscope() -> Command {
     with_time_limit(binary())
 }
 
+/// A folder that any user may enter and write to, with a copy of the binary in it.
+pub fn public_folder() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
+    copy_program(binary(), folder.path());
+    folder
+}
+
+/// By `cp`, since a file that one of our threads has open for writing cannot be run by another's child.
+pub fn copy_program(program: impl AsRef<Path>, folder: &Path) -> String {
+    let copy = folder.join(program.as_ref().file_name().unwrap());
+    assert!(Command::new("cp").arg(program.as_ref()).arg(&copy).status().unwrap().success());
+    copy.to_str().unwrap().into()
+}
+
+/// The words that start a program as a user with no rights and no home. Any user but root is taken as it is.
+pub fn as_ordinary_user() -> Vec<&'static str> {
+    let setpriv = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+    let setpriv = setpriv.into_iter().filter(|_| nix::unistd::geteuid().is_root());
+    setpriv.chain(["env", "--chdir=/", "HOME=/nonexistent"]).collect()
+}
+
+/// Runs the binary of a [`public_folder`] as that user.
+pub fn ordinary_warpscope(folder: &Path) -> Command {
+    let words = as_ordinary_user();
+    let mut command = with_time_limit(words[0]);
+    command.args(&words[1..]).arg(folder.join("warpscope"));
+    command
+}
+
 /// Everything that a run printed, on both streams, in order.
 pub struct Transcript {
     pub text: String,

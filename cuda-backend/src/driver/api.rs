@@ -8,9 +8,9 @@ use std::time::Instant;
 
 use bytemuck::Zeroable;
 
-use super::DriverCode;
 use super::abi::{self, EventBuffer, GridInfo, InfoSizes, LoadedFunction, Slot};
 use super::library::{self, Version};
+use super::{DriverCode, dump_flags};
 use crate::error::{Error, Result};
 use crate::exception::Exception;
 use crate::gpu::{Image, Memory, Register, RegisterFile};
@@ -19,6 +19,11 @@ use crate::model::{Device, DeviceId, Fault, GridId, LaneId, Pc, SmFault, WarpId}
 /// P0 to P6, and the one that is always true.
 const PREDICATES: usize = 8;
 const MAX_CALL_DEPTH: usize = 4096;
+const MAX_DEVICES: u64 = 1024;
+const MAX_IMAGE_SIZE: u64 = 2 << 30;
+const MAX_FUNCTIONS: u64 = 1 << 24;
+/// A full H200 takes 2.6 MB.
+const MAX_DEVICE_INFO_SIZE: u64 = 256 << 20;
 
 pub(crate) struct Api {
     table: *const *const c_void,
@@ -48,6 +53,11 @@ macro_rules! call {
 /// Treats one code as success.
 fn tolerate(code: DriverCode, result: Result<()>) -> Result<()> {
     result.or_else(|error| if error.driver_code() == Some(code) { Ok(()) } else { Err(error) })
+}
+
+/// We allocate by the driver's sizes, and a driver that we have misread can give any.
+fn at_most(limit: u64, count: u64, what: &str) -> Result<()> {
+    (count <= limit).then_some(()).ok_or_else(|| Error::Garbled(format!("it claims {count} {what}")))
 }
 
 #[allow(clippy::unnecessary_cast, clippy::missing_transmute_annotations, reason = "from the macro")]
@@ -93,6 +103,7 @@ impl Api {
     pub fn devices(&self) -> Result<Vec<Device>> {
         let mut count = 0u32;
         call!(self, getNumDevices, &raw mut count)?;
+        at_most(MAX_DEVICES, count.into(), "devices")?;
         (0..count).map(|index| self.device(DeviceId(index))).collect()
     }
 
@@ -107,7 +118,7 @@ impl Api {
         call!(self, getNumWarps, id.0, &raw mut warps_per_sm)?;
         let architecture =
             text(&architecture).trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0);
-        Ok(Device { id, name: text(&name), architecture, sms, warps_per_sm })
+        Device { id, name: text(&name), architecture, sms, warps_per_sm }.checked().map_err(Error::Garbled)
     }
 
     pub fn image(&self, device: DeviceId, handle: u64, image: Image, size: u64) -> Result<Vec<u8>> {
@@ -115,6 +126,7 @@ impl Api {
             Image::Original => abi::ELF_IMAGE_TYPE_NONRELOCATED,
             Image::Relocated => abi::ELF_IMAGE_TYPE_RELOCATED,
         };
+        at_most(MAX_IMAGE_SIZE, size, "bytes for a module")?;
         let mut bytes = vec![0u8; size as usize];
         call!(self, getElfImageByHandle, device.0, handle, kind, bytes.as_mut_ptr(), size)?;
         Ok(bytes)
@@ -126,6 +138,7 @@ impl Api {
         handle: u64,
         range: Range<u32>,
     ) -> Result<Vec<(usize, Pc)>> {
+        at_most(MAX_FUNCTIONS, range.len() as u64, "functions in a module")?;
         let mut loaded = vec![LoadedFunction::zeroed(); range.len()];
         call!(self, getLoadedFunctionInfo, device.0, handle, loaded.as_mut_ptr(), range.start, loaded.len())?;
         Ok(loaded.iter().map(|function| (function.section as usize, Pc(function.address))).collect())
@@ -175,13 +188,13 @@ impl Api {
     pub fn write_core_dump(&self, path: &Path) -> Result<()> {
         let path =
             CString::new(path.as_os_str().as_encoded_bytes()).map_err(|_| Error::missing("that path"))?;
-        call!(self, generateCoredump, path.as_ptr(), 0)
+        call!(self, generateCoredump, path.as_ptr(), dump_flags::from_environment())
     }
 
     pub fn info_sizes(&self, device: DeviceId) -> Result<InfoSizes> {
         let mut sizes = InfoSizes::zeroed();
         call!(self, getDeviceInfoSizes, device.0, &raw mut sizes)?;
-        Ok(sizes)
+        at_most(MAX_DEVICE_INFO_SIZE, sizes.buffer.into(), "bytes for a table of warps").map(|()| sizes)
     }
 
     /// The warps that changed since the last call, although it asks for all.

@@ -34,6 +34,7 @@ impl DriverCode {
             0x0e => "invalid lane",
             0x0f => "the device is suspended",
             0x10 => "the device is running",
+            0x11 | 0x23 => "a code that NVIDIA has reserved",
             0x12 => "invalid address",
             0x13 => "incompatible API version",
             0x14 => "the driver could not start its debugger; check nvidia-smi and access to /dev/nvidia*",
@@ -77,4 +78,18 @@ impl fmt::Display for DriverCode {
             self.0
         )
     }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn every_code_of_the_header_has_a_meaning() {
+    let headers = std::env::var("WARPSCOPE_TEST_HEADERS").expect("scripts/test sets WARPSCOPE_TEST_HEADERS");
+    let header = std::fs::read_to_string(format!("{headers}/cudadebugger.h")).unwrap();
+    let code_in = |line: &str| {
+        let (_, digits) = line.trim().strip_prefix("CUDBG_ERROR_")?.split_once("= 0x")?;
+        u32::from_str_radix(&digits[..4], 16).ok()
+    };
+    let codes: Vec<u32> = header.lines().filter_map(code_in).collect();
+    assert!(codes.len() > 40);
+    assert_eq!(codes.into_iter().find(|&code| DriverCode(code).meaning().is_none()), None);
 }

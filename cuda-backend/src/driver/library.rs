@@ -11,7 +11,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use super::DriverCode;
 use crate::error::{Error, Result};
 
-const DEBUGGER_LIBRARY: &str = "libcudadebugger.so.1";
+pub(super) const DEBUGGER_LIBRARY: &str = "libcudadebugger.so.1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Version {
@@ -39,10 +39,15 @@ pub(super) extern "C" fn on_event(_: *mut c_void) {
     let _ = event_signal().write(1);
 }
 
+/// The dynamic linker's own words.
+pub(super) fn cause_of(error: libloading::Error) -> String {
+    std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
+}
+
 /// Loads `libcuda`, the file that the program itself uses, and returns its table of functions.
 pub(super) fn load(libcuda: &Path) -> Result<(*const *const c_void, Version)> {
     let unusable = |error: libloading::Error| {
-        let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+        let cause = cause_of(error);
         Error::GpuUnusable(format!(
             "{cause}. If that is the toolkit's stub of libcuda, take its folder out of LD_LIBRARY_PATH"
         ))
@@ -84,6 +89,7 @@ pub(super) fn load(libcuda: &Path) -> Result<(*const *const c_void, Version)> {
 }
 
 fn check(call: &str, code: u32, libcuda: &Path) -> Result<()> {
+    tracing::trace!(code, "{call}");
     if code == 0 {
         return Ok(());
     }

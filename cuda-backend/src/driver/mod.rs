@@ -3,8 +3,10 @@
 pub(crate) mod abi;
 mod api;
 mod code;
+pub mod dump_flags;
 pub(crate) mod layout;
 mod library;
+pub mod probe;
 
 pub(crate) use api::Api;
 pub use code::DriverCode;

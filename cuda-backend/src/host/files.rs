@@ -206,7 +206,7 @@ impl LoadedFile {
 
     /// As it is in the file.
     pub fn section(&self, name: &str) -> Option<Bytes> {
-        Some(self.bytes.slice_ref(self.elf()?.section_by_name(name)?.data().ok()?))
+        section_of(&self.bytes, name)
     }
 
     pub(super) fn uncompressed_section(&self, name: &str) -> Option<Cow<'_, [u8]>> {
@@ -221,6 +221,16 @@ impl LoadedFile {
     fn elf(&self) -> Option<ElfFile64<'_, LittleEndian>> {
         ElfFile64::parse(&*self.bytes).ok()
     }
+}
+
+fn section_of(file: &Bytes, name: &str) -> Option<Bytes> {
+    let elf = ElfFile64::<LittleEndian>::parse(&**file).ok()?;
+    Some(file.slice_ref(elf.section_by_name(name)?.data().ok()?))
+}
+
+/// A section of an ELF file that need not be loaded anywhere.
+pub fn map_section(path: &Path, name: &str) -> Option<Bytes> {
+    section_of(&map_file(path).ok()?, name)
 }
 
 /// A long job outlives rebuilds and upgrades. `map_files` needs privileges, and `exe` does not.

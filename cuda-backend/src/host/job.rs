@@ -1,7 +1,7 @@
 //! Finds the processes of a job.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 
 use procfs::process::Process;
 
@@ -10,8 +10,18 @@ use super::Tid;
 /// The most particular launcher comes first, since torchrun and mpirun can run inside srun.
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
+/// As it was when the program started. It is empty if we may not look.
+pub fn environment_of(pid: Tid) -> HashMap<OsString, OsString> {
+    Process::new(pid.0).and_then(|process| process.environ()).unwrap_or_default()
+}
+
+/// Whether a variable names the library that `warpscope run` and `warpscope trace` keep in memory.
+pub fn is_our_library(path: &OsStr) -> bool {
+    std::fs::read_link(path).is_ok_and(|file| file.to_string_lossy().contains("memfd:warpscope"))
+}
+
 pub fn rank_of(pid: Tid) -> Option<u32> {
-    let environment = Process::new(pid.0).ok()?.environ().ok()?;
+    let environment = environment_of(pid);
     RANK_VARIABLES.iter().find_map(|name| environment.get(OsStr::new(name))?.to_str()?.trim().parse().ok())
 }
 

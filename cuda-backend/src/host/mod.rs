@@ -23,11 +23,12 @@ mod types;
 mod watch;
 
 pub use error::{HostError, Result};
-pub use files::{LoadedFile, auxv, auxv_value, mapped_files, path_in};
+pub use files::{LoadedFile, auxv, auxv_value, map_section, mapped_files, path_in};
 pub(crate) use job::driver_threads;
-pub use job::{cuda_processes, descendants, members_of_job, rank_of};
+pub use job::{cuda_processes, descendants, environment_of, is_our_library, members_of_job, rank_of};
 pub use linker::Linker;
 pub use process::Process;
 pub use stacks::{Stack, StackFrame, Stacks};
+pub use start::{find_program, may_attach, yama_scope};
 pub use sys::{end_with_us, map_file};
 pub use types::*;

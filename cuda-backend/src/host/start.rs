@@ -57,15 +57,7 @@ impl Process {
 
     /// Returns with every thread stopped.
     pub fn attach(pid: Tid) -> Result<Self> {
-        let status = ThreadStatus::of(pid).ok_or(HostError::NoProcess(pid))?;
-        if status.leader != pid {
-            return Err(HostError::IsThread { tid: pid, pid: status.leader });
-        }
-        if pid.0 as u32 == std::process::id() {
-            return Err(HostError::OwnProcess(pid));
-        }
-        // Opening the memory takes the same permission as ptrace, and leaves nothing to undo.
-        let memory = Memory::open(pid).map_err(|_| refusal(pid, false))?;
+        let memory = open_for_attach(pid)?;
         sys::seize(pid, OPTIONS).map_err(|_| refusal(pid, false))?;
         let mut process = Self::new(pid, false, memory);
         // Threads that we do not have yet can start more. Once ours are stopped, a list with no news is whole.
@@ -111,6 +103,29 @@ impl Process {
     }
 }
 
+/// Opening the memory takes the same permission as ptrace, and leaves nothing to undo.
+fn open_for_attach(pid: Tid) -> Result<Memory> {
+    let status = ThreadStatus::of(pid).ok_or(HostError::NoProcess(pid))?;
+    if status.leader != pid {
+        return Err(HostError::IsThread { tid: pid, pid: status.leader });
+    }
+    if pid.0 as u32 == std::process::id() {
+        return Err(HostError::OwnProcess(pid));
+    }
+    Memory::open(pid).ok().filter(|_| status.tracer.0 == 0).ok_or_else(|| refusal(pid, false))
+}
+
+/// Whether [`Process::attach`] would be allowed. The process notices nothing.
+pub fn may_attach(pid: Tid) -> Result<()> {
+    open_for_attach(pid).map(drop)
+}
+
+/// 0 without Yama.
+pub fn yama_scope() -> u32 {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    scope.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
+}
+
 fn prepare(launch: &Launch) -> Result<(PathBuf, Spawn)> {
     let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
     for (name, value) in &launch.env {
@@ -143,7 +158,7 @@ fn prepare(launch: &Launch) -> Result<(PathBuf, Spawn)> {
 }
 
 /// An absolute path, since the child changes its directory before the exec.
-fn find_program(program: &Path, search_path: Option<&OsString>) -> Result<PathBuf> {
+pub fn find_program(program: &Path, search_path: Option<&OsString>) -> Result<PathBuf> {
     let candidates: Vec<PathBuf> = if program.as_os_str().as_bytes().contains(&b'/') {
         vec![program.to_owned()]
     } else {
@@ -174,8 +189,7 @@ fn exec_error(path: PathBuf, errno: Errno) -> HostError {
 /// The kernel answers EPERM whatever the reason, so look for it.
 fn refusal(pid: Tid, is_our_child: bool) -> HostError {
     let Some(status) = ThreadStatus::of(pid) else { return HostError::NoProcess(pid) };
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
-    let scope = scope.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
+    let scope = yama_scope();
     let same_user = status.user == nix::unistd::getuid().as_raw();
     if status.is_dead {
         HostError::Zombie(pid)

@@ -44,8 +44,9 @@ impl Channel {
         // The standard streams are the program's, so the socket goes by its number.
         fcntl(&workers_end, FcntlArg::F_SETFD(FdFlag::empty())).map_err(lost)?;
         let mut command = Command::new(std::env::current_exe().map_err(lost)?);
-        let worker =
-            command.arg(worker::COMMAND).arg(workers_end.as_raw_fd().to_string()).spawn().map_err(lost)?;
+        command.arg(worker::COMMAND).arg(workers_end.as_raw_fd().to_string());
+        command.args(worker::LOG.get().into_iter().flat_map(|log| ["--log".as_ref(), log.as_os_str()]));
+        let worker = command.spawn().map_err(lost)?;
         Ok(Self { socket, worker, deadline: Duration::ZERO, owns_program, failure: None })
     }
 

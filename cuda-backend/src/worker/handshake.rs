@@ -1,13 +1,13 @@
 //! How a debugger introduces itself to the driver in a program, and how it leaves.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr};
 use std::io::Write;
 use std::time::{Duration, Instant};
 
 use super::link::Link;
 use crate::driver::{Api, DriverCode, abi};
 use crate::error::{Error, Result};
-use crate::host::{HostAddress, LoadedFile, Process, Tid, path_in};
+use crate::host::{HostAddress, LoadedFile, Process, Tid, environment_of, is_our_library, path_in};
 use crate::live::protocol::{DriverEvent, Watching};
 
 const CAPABILITIES: u32 = abi::DEBUGGER_CAPABILITY_LAZY_FUNCTION_LOADING
@@ -17,6 +17,10 @@ const CAPABILITIES: u32 = abi::DEBUGGER_CAPABILITY_LAZY_FUNCTION_LOADING
 
 /// For a whole handshake. It is shorter than the parent's patience, so that the worker can still clean up.
 const DEADLINE: Duration = Duration::from_secs(30);
+/// For the driver's first sign of life, in a program in which another tool may have taken the debugger's place.
+const BESIDE_ANOTHER_TOOL: Duration = Duration::from_secs(4);
+/// Driver 580 never confirms a detach from a program that has started CUDA but has no context.
+const WITHOUT_A_CONTEXT: Duration = Duration::from_millis(500);
 /// How long the program runs before another try, when it held a lock of the driver's.
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
@@ -116,16 +120,23 @@ pub(super) fn launch(process: &mut Process, libcuda: Libcuda) -> Result<Link> {
 /// For a program that may have been using the GPU for any length of time.
 pub(super) fn attach(process: &mut Process, libcuda: Libcuda) -> Result<Link> {
     let mut link = introduce(process, libcuda).map_err(unusable)?;
-    match complete_attach(process, &mut link, Instant::now() + DEADLINE) {
-        Ok(()) => Ok(link),
-        Err(error) => {
-            let _ = withdraw(process, &link);
-            Err(unusable(error))
-        }
-    }
+    let tool = environment_of(process.pid()).remove(OsStr::new("CUDA_INJECTION64_PATH"));
+    let tool = tool.filter(|tool| !tool.is_empty() && !is_our_library(tool));
+    let deadline = Instant::now() + if tool.is_some() { BESIDE_ANOTHER_TOOL } else { DEADLINE };
+    let Err(error) = complete_attach(process, &mut link, deadline) else { return Ok(link) };
+    let _ = withdraw(process, &link);
+    Err(match tool.filter(|_| Instant::now() >= deadline && !link.has_contexts()) {
+        Some(tool) => Error::GpuUnusable(format!(
+            "the driver does not answer. The program was started with CUDA_INJECTION64_PATH={tool:?}, and such a \
+             tool takes the debugger's place. Start it without that variable, and outside any profiler"
+        )),
+        None => unusable(error),
+    })
 }
 
+/// `deadline` is for the driver's first answer.
 fn complete_attach(process: &mut Process, link: &mut Link, deadline: Instant) -> Result<()> {
+    let end = Instant::now() + DEADLINE;
     // Drivers from 13.1 on offer a descriptor once CUDA has started.
     match link.libcuda.get(process, "cudbgInitiateDebuggerAttachProcedureFd").map(u32::cast_signed) {
         Ok(descriptor) if descriptor >= 0 => {
@@ -135,8 +146,10 @@ fn complete_attach(process: &mut Process, link: &mut Link, deadline: Instant) ->
     }
     link.api.initialize()?;
     if link.libcuda.get(process, "cudbgResumeForAttachDetach")? != 0 {
-        let is_complete = |_: &Process| link.has_seen(|event| matches!(event, DriverEvent::AttachComplete));
-        process.run_freely(deadline, is_complete)?.then_some(()).ok_or(timeout("finish attaching"))?;
+        let is_complete = |event: &DriverEvent| matches!(event, DriverEvent::AttachComplete);
+        let has_finished = process.run_freely(deadline, |_| link.has_seen(is_complete))?
+            || link.has_contexts() && process.run_freely(end, |_| link.has_seen(is_complete))?;
+        has_finished.then_some(()).ok_or(timeout("finish attaching"))?;
     }
     link.libcuda.set(process, "cudbgIpcFlag", 1)
 }
@@ -174,7 +187,9 @@ fn wake_by_call(process: &mut Process, libcuda: &Libcuda, deadline: Instant) -> 
 
 /// The variable has 64 bits. Its upper half is a place in the driver's source.
 fn reported_error(process: &Process, libcuda: &Libcuda, call: &str) -> Result<()> {
-    match libcuda.get(process, "cudbgReportedDriverInternalErrorCode")? {
+    let code = libcuda.get(process, "cudbgReportedDriverInternalErrorCode")?;
+    tracing::trace!(code, "{call}");
+    match code {
         0 => Ok(()),
         code => Err(Error::Driver { call: call.into(), code: DriverCode(code) }),
     }
@@ -202,9 +217,12 @@ fn say_goodbye(process: &mut Process, link: &mut Link, deadline: Instant) -> Res
         flags => {
             link.api.request_cleanup(flags)?;
             link.resume()?;
+            let is_idle = !link.has_contexts();
+            let deadline = if is_idle { Instant::now() + WITHOUT_A_CONTEXT } else { deadline };
             let is_complete =
                 |_: &Process| link.has_seen(|event| matches!(event, DriverEvent::DetachComplete));
-            process.run_freely(deadline, is_complete)?.then_some(()).ok_or(timeout("finish detaching"))
+            let has_finished = process.run_freely(deadline, is_complete)? || is_idle;
+            has_finished.then_some(()).ok_or(timeout("finish detaching"))
         }
     }
 }

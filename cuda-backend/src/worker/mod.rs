@@ -29,6 +29,9 @@ use crate::live::protocol::{self, GpuRequest, HostRequest, Message, Notice, Requ
 /// The hidden subcommand that makes the binary a worker. The number of its socket follows.
 pub const COMMAND: &str = "__worker";
 
+/// The file that this process logs to. Workers are told of it with `--log`.
+pub static LOG: std::sync::OnceLock<std::path::PathBuf> = std::sync::OnceLock::new();
+
 /// Serves the parent until it closes the socket.
 pub fn run(socket: RawFd) -> io::Result<()> {
     #[allow(unsafe_code)]

@@ -57,8 +57,7 @@ pub(super) fn core_dump(session: &Session, name: Option<&str>) -> Result<String,
         .tempdir_in(path.parent().unwrap_or(Path::new("/")))
         .map_err(failure)?;
     let partial = folder.path().join("dump");
-    live.write_core_dump(&partial)?;
-    Dump::open(&partial)?;
+    live.write_core_dump(&partial).and_then(|()| Dump::open(&partial)).map_err(CommandError::NoDump)?;
     std::fs::rename(&partial, &path).map_err(failure)?;
     Ok(format!("Saved a GPU core dump in {}.\n", crate::printable(&name)))
 }

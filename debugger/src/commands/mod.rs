@@ -31,6 +31,11 @@ pub enum CommandError {
     Usage(&'static str, &'static str),
     #[error("The program is not being run.")]
     NoProgram,
+    #[error(
+        "No dump was saved: {0}. Start warpscope with CUDA_COREDUMP_GENERATION_FLAGS=skip_global_memory, or \
+         use `warpscope report --save FILE`, which does without the driver's writer."
+    )]
+    NoDump(crate::Error),
     #[error("Cannot record: {0}.")]
     Record(#[from] crate::record::RecordError),
     #[error("{0}")]
