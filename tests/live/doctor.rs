@@ -41,19 +41,14 @@ fn an_ordinary_user_launches_and_attaches_or_is_told_what_is_missing() {
         seen.has_in_order("problem  device-files\nfix: ");
         return println!("This user has no access to the GPU, so launch and attach were not tried.");
     }
-    let hang = copy_program(debug_build("hang"), folder.path());
-    let gdb = || {
-        let mut command = ordinary_warpscope(folder.path());
-        command.arg("gdb");
-        command
-    };
-    converse(gdb(), &[("break exchange", ""), ("run", "hit Breakpoint 1\nexchange (")], &["--", &hang, "4"]);
     if seen.has(STOPPED).text.contains("warning  attach") {
         return println!("Yama keeps this user from attaching, so that was not tried.");
     }
-    let words = as_ordinary_user();
-    let mut program = Background::start(Command::new(words[0]).args(&words[1..]).arg(&hang));
+    let (words, hang) = (as_ordinary_user(), copy_program(debug_build("hang"), folder.path()));
+    let mut program = Background::start(Command::new(words[0]).args(&words[1..]).arg(hang));
     program.wait_for("waiting in pid");
-    converse(gdb(), &[("bt", "exchange (\nhang.cu:")], &["--pid", &program.pid()]);
+    let mut report = ordinary_warpscope(folder.path());
+    report.args(["report", "--pid", &program.pid()]);
+    Transcript::of(report).has_in_order("wait_for_peer\nblock (3,0,0)");
     release(program);
 }

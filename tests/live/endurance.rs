@@ -63,6 +63,7 @@ fn a_job_finishes_after_each_signal_to_warpscope_gdb() {
     }
     // As a terminal sends it. It ends the pause, and with that the batch.
     outlives_gdb(|session, _| killpg(pid_of(session), Signal::SIGINT).unwrap());
+    outlives_gdb(|session, _| killpg(pid_of(session), Signal::SIGKILL).unwrap());
 }
 
 fn outlives_server(end: impl Fn(&Background, &UnixStream)) {

@@ -4,6 +4,8 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::getpgid;
 use warpscope_debugger::cubin::fatbin;
 
 use crate::harness::*;
@@ -183,4 +185,17 @@ fn a_program_that_is_killed_while_stopped_ends_the_debugging() {
     );
     let dialogue = [("break started", ""), ("continue", "started ()"), kill, ending, ("quit 0", "")];
     assert_eq!(Driver::new(DRIVER_580).launch(&gdbs()[0], &[], &dialogue).lacks("panicked").status, Some(0));
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn the_gpu_is_resumed_even_after_sigkill_to_the_whole_process_group() {
+    let driver = Driver::new(DRIVER_580);
+    let program = driver.start("load init wait");
+    let server = driver.serve(&program);
+    let group = getpgid(Some(server.pid)).unwrap();
+    assert_ne!(group, getpgid(None).unwrap(), "`timeout` gives it a group of its own");
+    killpg(group, Signal::SIGKILL).unwrap();
+    server.finish();
+    assert!(driver.take_journal().contains(&"finalize".into()));
 }

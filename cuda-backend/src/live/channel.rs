@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -46,6 +47,10 @@ impl Channel {
         let mut command = Command::new(std::env::current_exe().map_err(lost)?);
         command.arg(worker::COMMAND).arg(workers_end.as_raw_fd().to_string());
         command.args(worker::LOG.get().into_iter().flat_map(|log| ["--log".as_ref(), log.as_os_str()]));
+        if !owns_program {
+            // `kill -9 %1` and `timeout -s KILL` hit a whole group, and the worker must live to resume the GPU.
+            command.process_group(0);
+        }
         let worker = command.spawn().map_err(lost)?;
         Ok(Self { socket, worker, deadline: Duration::ZERO, owns_program, failure: None })
     }

@@ -121,8 +121,8 @@ fn architectures(binaries: &[&Binary], driver: Option<Version>, gpus: &BTreeSet<
             Some(sm) => {
                 let needed = format!("sm_{sm}, or PTX for it that the driver is new enough to compile");
                 let fix = format!("build it with -arch=sm_{sm}, or install a build for this GPU");
-                // A library can be meant for other GPUs only.
-                findings.push(if binary.is_program {
+                // A library can be meant for other GPUs only, and a program for one of several.
+                findings.push(if binary.is_program && !gpus.iter().any(|&sm| binary.runs_on(sm, driver)) {
                     seen.problem(needed, fix)
                 } else {
                     seen.warning(needed, fix)

@@ -49,11 +49,13 @@ impl Files {
         Self { program, libraries }
     }
 
-    pub fn of_process(pid: Tid) -> Self {
-        let program = std::fs::read_link(format!("/proc/{pid}/exe")).ok();
-        let mapped = host::mapped_files(pid).unwrap_or_default();
-        let libraries = mapped.iter().map(|file| host::path_in(pid, &file.path));
-        Self::new(program.map(|path| host::path_in(pid, &path)), libraries)
+    /// `None` if we may not look into it.
+    pub fn of_process(pid: Tid) -> Option<Self> {
+        let link = PathBuf::from(format!("/proc/{pid}/exe"));
+        // A long job outlives a rebuild of its program.
+        let program = Some(host::path_in(pid, &link.read_link().ok()?)).filter(|path| path.exists());
+        let mapped = host::mapped_files(pid).ok()?;
+        Some(Self::new(program.or(Some(link)), mapped.iter().map(|file| host::path_in(pid, &file.path))))
     }
 
     /// Without running it.

@@ -59,9 +59,14 @@ fn check_cuda(subject: &Subject) -> Result<(Vec<Finding>, bool)> {
             let program = host::find_program(name.as_ref(), std::env::var_os("PATH").as_ref());
             check(&own_environment(), Files::of_program(program.map_err(Error::from)?))
         }
-        Subject::Job(root) => {
-            for_each_member(*root, |pid| Ok(check(&host::environment_of(pid), Files::of_process(pid))))?
-        }
+        Subject::Job(root) => for_each_member(*root, |pid| {
+            Ok(match Files::of_process(pid) {
+                Some(files) => check(&host::environment_of(pid), files),
+                None => {
+                    vec![Finding::skipped("libraries", "you may not see the process's files or variables")]
+                }
+            })
+        })?,
     });
     findings.extend(tools::check_toolkits(&std::env::var_os("PATH").unwrap_or_default()));
     findings.push(tools::check_temporary_folder());
