@@ -48,6 +48,8 @@ pub enum Flaw {
     Unmapped,
     /// The GPU can reach it only if it is pinned.
     HostMemory,
+    /// Far from every pointer among the kernel's arguments, and not known to be mapped.
+    Remote,
 }
 
 #[derive(Clone, Copy)]
@@ -131,7 +133,7 @@ impl Session {
             let judge = |one| match (fault.exception.class(), fate) {
                 (ExceptionClass::Misaligned, Fate::LowerHalfLost) => None,
                 (ExceptionClass::Misaligned, _) => misalignment(one, access),
-                (_, Fate::LowerHalfLost) => flaw_of_upper_half(one, &suspects),
+                (_, Fate::LowerHalfLost) => flaw_of_upper_half(&leader, one, &suspects),
                 _ => flaw_of(&leader, one, &suspects, access),
             };
             let flaws: Vec<_> = suspects.iter().map(judge).collect();
@@ -144,7 +146,7 @@ impl Session {
             let first = guilty().min_by_key(|one| !warp.active.contains(one.lane))?;
             let certainty = match fate {
                 Fate::LowerHalfLost => Certainty::UpperHalf,
-                Fate::Untouched if warp.active == warp.valid && flaw != Flaw::HostMemory && heeds_guard => {
+                Fate::Untouched if warp.active == warp.valid && flaw < Flaw::HostMemory && heeds_guard => {
                     Certainty::Certain
                 }
                 _ => Certainty::Likely,
@@ -196,13 +198,25 @@ fn misalignment(one: &Suspect, access: Access) -> Option<Flaw> {
     (!one.address.is_multiple_of(access.size.into())).then_some(Flaw::Misaligned)
 }
 
-fn straying(one: &Suspect, all: &[Suspect]) -> Option<Flaw> {
-    let near = all.iter().filter(|other| other.address.abs_diff(one.address) < FAR).count();
-    (2 * near < all.len()).then_some(Flaw::Stray)
+/// For an address that cannot be looked up.
+fn straying(leader: &Lane, one: &Suspect, all: &[Suspect]) -> Option<Flaw> {
+    let is_near = |address: u64| address.abs_diff(one.address) < FAR;
+    if 2 * all.iter().filter(|other| is_near(other.address)).count() < all.len() {
+        return Some(Flaw::Stray);
+    }
+    let pointers = leader.pointer_parameters();
+    let is_remote = one.memory == Memory::Global
+        && !pointers.is_empty()
+        && !pointers.iter().any(|&(_, pointer)| is_near(pointer));
+    is_remote.then_some(Flaw::Remote)
 }
 
-fn flaw_of_upper_half(one: &Suspect, all: &[Suspect]) -> Option<Flaw> {
-    if MAPPABLE.contains(&(one.address >> 32 << 32)) { straying(one, all) } else { Some(Flaw::Impossible) }
+fn flaw_of_upper_half(leader: &Lane, one: &Suspect, all: &[Suspect]) -> Option<Flaw> {
+    if MAPPABLE.contains(&(one.address >> 32 << 32)) {
+        straying(leader, one, all)
+    } else {
+        Some(Flaw::Impossible)
+    }
 }
 
 fn flaw_of(leader: &Lane, one: &Suspect, all: &[Suspect], access: Access) -> Option<Flaw> {
@@ -230,7 +244,7 @@ fn flaw_of(leader: &Lane, one: &Suspect, all: &[Suspect], access: Access) -> Opt
     {
         return Some(Flaw::Unmapped);
     }
-    straying(one, all)
+    straying(leader, one, all)
 }
 
 impl Lane<'_> {

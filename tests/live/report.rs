@@ -39,9 +39,20 @@ fn a_pytorch_job_is_seen_to_get_on_and_trains_on() {
     let mut job =
         Background::start(Command::new("python3").args([&format!("{WORKLOADS}/train.py"), "forever"]));
     job.wait_for("training in pid");
-    for target in [&["--pid", &job.pid()][..], &["--all"]] {
-        report(target).has_in_order("Making progress\nThe host is in\ntrain.py:");
+    for _ in 0..2 {
+        report(&["--pid", &job.pid()]).has_in_order("Making progress\nThe host is in\ntrain.py:");
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn all_finds_a_job_also_after_cuda_gdb_has_been_there() {
+    let program = hang();
+    let mut cuda_gdb = with_time_limit("cuda-gdb");
+    cuda_gdb.args(["-batch", "-nx", "-ex", "detach", "-p", &program.pid()]);
+    Transcript::of(cuda_gdb).has("detached");
+    report(&["--all"]).has("1 warp in a loop in wait_for_peer");
+    release(program);
 }
 
 const RANKS: &str = "== rank 2 (\n1 warp in a loop in\nspin_kernel\nranks.py:14, after ranks.py:13\n@spin\n== ranks 0, 1, 3 ==\nidle\n@barrier";

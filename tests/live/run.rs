@@ -108,7 +108,9 @@ fn signals_are_passed_on_and_a_report_leaves_the_job_whole() {
 fn tritons_fault_is_caught_at_its_python_line() {
     let transcript = run(&[], &["python3", &format!("{WORKLOADS}/triton_oob.py")]);
     assert_eq!(
-        transcript.has_in_order("illegal address in row_sum at triton_oob.py:12\n@load").status,
+        transcript
+            .has_in_order("illegal address in row_sum at triton_oob.py:12\n@load\nblock (7,0,0)\nabout 33")
+            .status,
         Some(1)
     );
 }

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use super::link::Link;
 use crate::driver::{Api, DriverCode, abi};
 use crate::error::{Error, Result};
-use crate::host::{HostAddress, LoadedFile, Process, Tid, environment_of, is_our_library, path_in};
+use crate::host::{
+    HostAddress, LoadedFile, Process, Registers, Thread, Tid, environment_of, is_our_library, path_in,
+};
 use crate::live::protocol::{DriverEvent, Watching};
 
 const CAPABILITIES: u32 = abi::DEBUGGER_CAPABILITY_LAZY_FUNCTION_LOADING
@@ -73,11 +75,19 @@ impl Libcuda {
         Ok(format!("{call} returned {name} ({code:#x})"))
     }
 
-    /// The driver's first thread is idle and can make the call. Its later ones include the one that serves a
-    /// debugger, which stays after a detach and which `cudbgApiAttach` waits for.
+    /// The driver's first thread is idle and makes the call. Another may be the one that serves a debugger, which
+    /// stays after a detach and which `cudbgApiAttach` waits for. It has the name of whichever thread started it.
     fn call(&self, process: &mut Process, name: &str, deadline: Instant) -> Result<u64> {
-        let drivers = process.threads().into_iter().filter(|thread| thread.name.starts_with("cuda"));
-        let unfit: Vec<Tid> = drivers.skip(1).map(|thread| thread.tid).collect();
+        let threads = process.threads();
+        let is_drivers = |thread: &Thread| thread.name.starts_with("cuda") && thread.tid != process.pid();
+        let first = threads.iter().find(|thread| is_drivers(thread)).map(|thread| thread.tid);
+        let is_idle = |tid| {
+            process.registers(tid).is_ok_and(|found| found.general[Registers::ORIG_RAX].cast_signed() >= 0)
+        };
+        let is_unfit = |thread: &&Thread| {
+            Some(thread.tid) != first && (first.is_some_and(is_idle) || is_drivers(thread))
+        };
+        let unfit: Vec<Tid> = threads.iter().filter(is_unfit).map(|thread| thread.tid).collect();
         Ok(process.call_avoiding(self.address(name)?, deadline, &unfit)?)
     }
 

@@ -113,6 +113,7 @@ fn access(out: &mut Formatter, access: &BadAccess) -> fmt::Result {
         Flaw::Impossible if address.len() <= "0xffff".len() => "a null pointer".into(),
         Flaw::Impossible => "outside the address space".into(),
         Flaw::Stray => "far from the addresses of the other lanes".into(),
+        Flaw::Remote => "far from every pointer argument".into(),
         Flaw::Unmapped if space == "global" => "not mapped".into(),
         Flaw::Unmapped => "out of range".into(),
         Flaw::HostMemory => "host memory, which a kernel can use only if it is pinned".into(),
