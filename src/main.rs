@@ -7,6 +7,7 @@ mod editor;
 mod gdb;
 mod gdb_batch;
 mod inject;
+mod launch;
 mod listen;
 mod log;
 mod record;
@@ -15,6 +16,7 @@ mod run;
 mod serve;
 mod status;
 mod target;
+mod trace;
 mod tui;
 mod units;
 
@@ -55,6 +57,8 @@ enum Command {
     Record(record::Options),
     /// Say whether debugging works on this machine, for a program or for a PID, and if not, what to change
     Doctor(doctor::Options),
+    /// Time a program's kernels, copies and NVTX ranges: a summary, and a timeline for Perfetto
+    Trace(trace::Options),
     /// Debug a real recorded bug in gdb, with no GPU
     Demo(demo::Options),
     /// List the processes that use CUDA
@@ -103,6 +107,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Tui(options) => block_on(tui::run(options)),
         Command::Check(options) => block_on(check::run(options)),
         Command::Doctor(options) => doctor::run(options),
+        Command::Trace(options) => block_on(trace::run(options)),
         Command::Demo(options) => block_on(demo::run(options)),
         Command::Ps(options) => editor::list_processes(options),
         Command::GdbScript => editor::print_script(),

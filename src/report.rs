@@ -66,7 +66,7 @@ pub struct Depth {
 pub type Outcome = Result<Report, (Process, Error)>;
 
 /// `job.warps` becomes `job.rank2.warps`, or `job.node7.4242.warps`.
-fn own_path(path: &Path, process: &Process, position: usize, has_unique_rank: bool) -> PathBuf {
+pub fn own_path(path: &Path, process: &Process, position: usize, has_unique_rank: bool) -> PathBuf {
     let label = match (process.rank.filter(|_| has_unique_rank), process.pid) {
         (Some(rank), _) => format!("rank{rank}"),
         (None, Some(pid)) => {

@@ -1,9 +1,19 @@
-//! The library that the driver loads, through `CUDA_INJECTION64_PATH`, into each process that starts CUDA.
+//! The library that is loaded into each process of a job: by the driver, through `CUDA_INJECTION64_PATH`,
+//! and by NVTX, through `NVTX_INJECTION64_PATH`.
+//!
+//! A panic here would end the user's job, and so nothing here may panic.
 #![allow(unsafe_code)]
 
+mod abi;
 mod guard;
+mod history;
+mod nvtx;
+mod record;
+mod sys;
+mod trace;
 
 use std::ffi::c_int;
+use std::sync::Once;
 
 /// After any other answer than this, driver 580 never completes a debugger's attach.
 const NO_TOOL: c_int = 0;
@@ -11,6 +21,11 @@ const NO_TOOL: c_int = 0;
 /// The driver calls this from `cuInit`, before it reads its own variables.
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| {
+        trace::start();
+        history::start();
+    });
     guard::ask_to_be_guarded();
     NO_TOOL
 }

@@ -3,32 +3,26 @@
 mod watcher;
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::os::fd::AsFd;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use tokio::net::UnixListener;
-use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use warpscope_debugger::Target;
-use warpscope_debugger::backend::host::{Tid, descendants, end_with_us, members_of_job};
+use warpscope_debugger::backend::host::{Tid, descendants, members_of_job};
 use warpscope_debugger::report::{JobReport, Process};
 
 use self::watcher::{News, Watcher};
-use crate::inject::Injection;
+use crate::inject::{DRIVER, Injection, NVTX};
+use crate::launch::{self, REQUESTS_TO_END, Received, Signals, create, send, status_of};
 use crate::report::{self, Depth};
 use crate::status::{FAILED, TIMED_OUT, WrongCall};
 use crate::units::parse_time;
 
-const REPORTED_SIGNALS: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 /// With either of these the driver gives up waiting for a debugger.
 const DUMP_VARIABLES: [&str; 2] =
     ["CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "CUDA_ENABLE_USER_TRIGGERED_COREDUMP"];
@@ -45,6 +39,9 @@ pub struct Options {
     /// Make launches synchronous, so that the host's stack shows the line of the launch that faults
     #[arg(long)]
     blame: bool,
+    /// Add the last launches, the open NVTX ranges and the allocation nearest to a bad address to the report
+    #[arg(long)]
+    history: bool,
     /// Write the report as JSON
     #[arg(long)]
     json: bool,
@@ -75,7 +72,7 @@ struct Job {
     watchers: Vec<Watcher>,
 }
 
-fn launch(options: &Options, injection: &Injection, socket: PathBuf) -> anyhow::Result<Child> {
+fn launch(options: &Options, injection: &Injection, socket: PathBuf) -> anyhow::Result<(Child, Signals)> {
     if let Some(name) =
         DUMP_VARIABLES.iter().find(|name| std::env::var_os(name).is_some_and(|value| value == "1"))
     {
@@ -85,42 +82,25 @@ fn launch(options: &Options, injection: &Injection, socket: PathBuf) -> anyhow::
         .into());
     }
     let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]).envs([injection.variable()]).env("WARPSCOPE_RUN", socket);
+    command.args(&options.command[1..]).envs(injection.variables()).env("WARPSCOPE_RUN", socket);
     command
         .env("CUDA_DEVICE_WAITS_ON_EXCEPTION", "0")
         .envs(options.blame.then_some(("CUDA_LAUNCH_BLOCKING", "1")));
-    end_with_us(command.as_std_mut());
-    command
-        .spawn()
-        .map_err(|error| WrongCall(format!("cannot run {}: {error}", options.command[0].display())).into())
-}
-
-/// Unlike tokio's own streams, this tells who has sent a signal.
-async fn next_signal(signals: &SignalFd) -> std::io::Result<siginfo> {
-    loop {
-        match signals.read_signal()? {
-            Some(info) => return Ok(info),
-            None => {
-                Receiver::from_owned_fd_unchecked(signals.as_fd().try_clone_to_owned()?)?.readable().await?
-            }
-        }
-    }
-}
-
-fn status_of(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+    command.envs(options.history.then_some(("WARPSCOPE_HISTORY", "1")));
+    launch::spawn(command)
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     options.depth.check()?;
     options.output.as_deref().map(create).transpose()?;
-    let (injection, folder) = (Injection::new()?, crate::listen::private_folder()?);
+    let loaders = if options.history { &[DRIVER, NVTX][..] } else { &[DRIVER] };
+    let (injection, folder) = (Injection::new(loaders)?, crate::listen::private_folder()?);
     let socket = folder.path().join("socket");
     let listener = UnixListener::bind(&socket).context("cannot make a socket in the temporary folder")?;
-    let mut child = launch(&options, &injection, socket)?;
+    let (mut child, signals) = launch(&options, &injection, socket)?;
     let mut job =
         Job { options, root: Tid(child.id().unwrap_or_default().cast_signed()), watchers: Vec::new() };
-    let outcome = job.supervise(&mut child, &listener).await;
+    let outcome = job.supervise(&mut child, &signals, &listener).await;
     if !matches!(outcome, Ok(None)) {
         job.end();
     }
@@ -128,17 +108,14 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(outcome?.unwrap_or(status_of(status))))
 }
 
-fn create(path: &std::path::Path) -> Result<File, WrongCall> {
-    File::create(path).map_err(|error| WrongCall(format!("cannot write {}: {error}", path.display())))
-}
-
 impl Job {
     /// `None` if the job has ended by itself, or else the exit status.
-    async fn supervise(&mut self, child: &mut Child, listener: &UnixListener) -> anyhow::Result<Option<u8>> {
-        let watched: SigSet =
-            REPORTED_SIGNALS.into_iter().chain([Signal::SIGUSR1, Signal::SIGUSR2]).collect();
-        watched.thread_block()?;
-        let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    async fn supervise(
+        &mut self,
+        child: &mut Child,
+        signals: &Signals,
+        listener: &UnixListener,
+    ) -> anyhow::Result<Option<u8>> {
         let limit = self.options.timeout.filter(|limit| !limit.is_zero());
         let mut timeout = Box::pin(tokio::time::sleep(limit.unwrap_or_default()));
         let (messenger, mut news): (UnboundedSender<News>, _) = unbounded_channel();
@@ -152,16 +129,15 @@ impl Job {
                     News::Failure(pid, error) => return Err(error.context(format!("cannot watch process {pid}"))),
                 },
                 connection = listener.accept() => self.watchers.extend(Watcher::start(connection?.0, messenger.clone())),
-                signal = next_signal(&signals) => {
-                    let (info, signal) = signal.and_then(|info| Ok((info, Signal::try_from(info.ssi_signo.cast_signed())?)))?;
-                    if REPORTED_SIGNALS.contains(&signal) && !self.watchers.is_empty() && !std::mem::replace(&mut has_reported, true) {
+                received = signals.next() => {
+                    let Received { signal, has_reached_job } = received?;
+                    if REQUESTS_TO_END.contains(&signal) && !self.watchers.is_empty() && !std::mem::replace(&mut has_reported, true) {
                         eprintln!("warpscope: {signal}; the job gets it after this report");
                         if self.report(Occasion::Signal).await? {
                             return Ok(Some(FAILED));
                         }
                     }
-                    // The terminal's keys have reached the job already.
-                    if info.ssi_code != nix::libc::SI_KERNEL || signal == Signal::SIGHUP {
+                    if !has_reached_job {
                         let orphans = self.watchers.iter().map(|watcher| watcher.pid);
                         send(if has_ended { orphans.collect() } else { vec![self.root] }, signal);
                     }
@@ -234,12 +210,5 @@ impl Job {
             send(family.flat_map(|root| [vec![root], descendants(root)]).flatten().collect(), signal);
         }
         self.watchers.drain(..).for_each(Watcher::end);
-    }
-}
-
-fn send(pids: Vec<Tid>, signal: Signal) {
-    for pid in pids {
-        // One that has just ended needs none.
-        let _ = kill(Pid::from_raw(pid.0), signal);
     }
 }

@@ -16,6 +16,9 @@ mod report;
 mod run;
 #[path = "../support/mod.rs"]
 mod support;
+mod trace;
+#[path = "../support/tracing.rs"]
+mod tracing;
 mod tui;
 
 fn debug_build(name: &str) -> String {

@@ -31,6 +31,9 @@ mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;
+mod trace;
+#[path = "../support/tracing.rs"]
+mod tracing;
 mod transports;
 mod tui;
 mod watchpoints;

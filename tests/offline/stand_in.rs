@@ -25,6 +25,7 @@ fn library(has_descriptor: bool) -> String {
         "tests/programs/stand_in_debugger.c",
         "tests/programs/stand_in_common.c",
         "tests/programs/stand_in_runtime.c",
+        "tests/programs/stand_in_launches.c",
     ];
     let flags = ["-std=gnu2x", "-shared", "-fPIC", "-isystem", &headers, "-D", variant];
     compiled(&format!("{variant}/libcuda.so.1"), "stand_in_program.c", &[&sources[..], &flags].concat())

@@ -8,7 +8,8 @@ use procfs::process::Process;
 use super::Tid;
 
 /// The most particular launcher comes first, since torchrun and mpirun can run inside srun.
-const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+pub const RANK_VARIABLES: [&str; 5] =
+    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 /// As it was when the program started. It is empty if we may not look.
 pub fn environment_of(pid: Tid) -> HashMap<OsString, OsString> {

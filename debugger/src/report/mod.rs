@@ -1,7 +1,9 @@
 //! Why a job crashed, or where it hangs.
 
+mod allocation;
 mod barriers;
 mod fault;
+mod history;
 mod host;
 mod job;
 mod model;
@@ -11,6 +13,8 @@ mod text;
 use serde::{Deserialize, Serialize};
 use warpscope_backend::{Dim3, GridId};
 
+pub use self::allocation::{Allocation, Freed};
+pub use self::history::{History, Launch, OpenRange};
 pub use self::job::{Failure, JobReport};
 pub use self::model::*;
 pub use self::text::{brief, counted, with_commas};
@@ -37,18 +41,20 @@ struct Observations {
     access: Option<BadAccess>,
     /// Once the driver has placed a module, its symbols no longer lead to their texts.
     assertion: Option<Assertion>,
+    history: Option<History>,
 }
 
 impl Report {
     pub(crate) fn observations(&self) -> String {
-        let Self { process, motion, host, host_lines, fault, .. } = self.clone();
+        let Self { process, motion, host, host_lines, fault, history, .. } = self.clone();
         let (access, assertion) = fault.map(|fault| (fault.access, fault.assertion)).unwrap_or_default();
-        let observations = Observations { process, motion, host, host_lines, access, assertion };
+        let observations = Observations { process, motion, host, host_lines, access, assertion, history };
         serde_json::to_string(&observations).expect("a report holds only plain data")
     }
 
     fn recall(&mut self, observations: Observations) {
-        let Observations { process, motion, host, host_lines, access, assertion } = observations;
+        let Observations { process, motion, host, host_lines, access, assertion, history } = observations;
+        self.history = history;
         (self.process, self.motion, self.host, self.host_lines) = (process, motion, host, host_lines);
         if let Some(fault) = &mut self.fault {
             (fault.access, fault.assertion) = (access, assertion);
@@ -117,6 +123,7 @@ impl Session {
         report.host_lines = self.host_lines(&report.host);
         if let Some(live) = self.live() {
             report.process = Process::of(live.pid());
+            report.history = History::of(live, &report);
         }
         match self.recording().and_then(|file| file.observations()).map(serde_json::from_str) {
             Some(Ok(observations)) => report.recall(observations),

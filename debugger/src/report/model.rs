@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::history::History;
 use crate::blame::{Certainty, Flaw};
 use crate::host_stacks::HostStack;
 
@@ -23,6 +24,8 @@ pub struct Report {
     pub host: Vec<HostStack>,
     /// The innermost line of the user's own on the host, and the statement before it.
     pub host_lines: Vec<Location>,
+    /// What led up to this moment. Only with `run --history`.
+    pub history: Option<History>,
     /// What else the reader must know.
     pub notes: Vec<String>,
 }

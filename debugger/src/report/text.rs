@@ -44,7 +44,7 @@ pub(super) fn clipped(text: &str) -> String {
 }
 
 /// Writes `items` after a label, with commas between them and as many on a line as fit.
-fn row(out: &mut Formatter, label: &str, items: impl IntoIterator<Item = String>) -> fmt::Result {
+pub(super) fn row(out: &mut Formatter, label: &str, items: impl IntoIterator<Item = String>) -> fmt::Result {
     let mut lines: Vec<String> = Vec::new();
     for item in items {
         match lines.last_mut() {
@@ -276,6 +276,7 @@ impl fmt::Display for Report {
             None => self.write_hang(out),
         }?;
         row(out, "Signature", [self.signature.clone()])?;
+        self.history.iter().try_for_each(|history| history.fmt(out))?;
         self.write_host(out)?;
         self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))
     }

@@ -263,9 +263,13 @@ pub fn map_file(path: &Path) -> io::Result<Bytes> {
     Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
 }
 
-/// Has the child killed when the thread that spawns it ends, however that comes about.
+/// Has the child killed when the thread that spawns it ends, however that comes about. The child blocks none of
+/// the signals that we do.
 pub fn end_with_us(command: &mut std::process::Command) {
-    let arrange = || Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?);
-    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    let arrange = || {
+        nix::sys::signal::SigSet::empty().thread_set_mask()?;
+        Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?)
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, arrange) };
 }
