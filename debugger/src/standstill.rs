@@ -64,13 +64,16 @@ impl fmt::Display for Standstill {
     }
 }
 
-fn is_users(place: &Place) -> bool {
-    place.line.as_ref().is_some_and(|(file, _)| is_users_file(file))
+impl Place {
+    /// Whether it is a line of the user's own code, rather than of a library.
+    pub fn is_users(&self) -> bool {
+        self.line.as_ref().is_some_and(|(file, _)| is_users_file(file))
+    }
 }
 
 /// Leaves out the innermost places that are in libraries, unless all are.
 fn users_part(mut places: Vec<Place>) -> Vec<Place> {
-    places.split_off(places.iter().position(is_users).unwrap_or(0))
+    places.split_off(places.iter().position(Place::is_users).unwrap_or(0))
 }
 
 type Key = (Vec<Place>, Activity, Option<Loop>);
@@ -93,7 +96,7 @@ impl Classifier {
 
     fn classify(&mut self, frames: &[Frame], activity: Activity) -> Key {
         let places: Vec<Vec<Place>> = frames.iter().map(Frame::places).collect();
-        let level = places.iter().position(|inlined| inlined.iter().any(is_users)).unwrap_or(0);
+        let level = places.iter().position(|inlined| inlined.iter().any(Place::is_users)).unwrap_or(0);
         let callers = places[level + 1..].concat();
         let may_repeat = matches!(activity, Activity::Active | Activity::Diverged);
         match frames[level].position().filter(|_| may_repeat).and_then(|at| self.loop_at(&frames[level], at))

@@ -159,8 +159,7 @@ impl Stepper {
         }
     }
 
-    /// Also takes the step up again after [`Session::halt`].
-    pub fn start_leg(&self, session: &mut Session) -> Result<()> {
+    fn start_leg(&self, session: &mut Session) -> Result<()> {
         let range = match session.lane(self.thread)? {
             Some(lane) if self.phase == Phase::Leaving => self.range_around(&lane)?,
             _ => None,

@@ -120,7 +120,7 @@ fn steps_go_into_over_and_out_of_calls_on_a_full_gpu() {
     let snapshot = folder.path().join("saved.warps").display().to_string();
     tmux.press(&format!("\x13{snapshot}\r"), "Saved a snapshot");
     tmux.press("mtile\r", "tile · float[256]");
-    tmux.press("a", "ISETP");
+    tmux.press("a", "SR_TID.X");
     tmux.press("f", "has left the kernel");
     tmux.quit();
     Tmux::show(&[&snapshot]).press(":block 2 thread 1\r", "{512, 7, 514}");
@@ -163,9 +163,21 @@ fn an_attach_shows_the_straggler_and_a_detach_lets_the_job_finish() {
     let screen = tmux.press("", "wait_for_peer");
     println!("{screen}");
     assert!(screen.contains("block (3,0,0) thread (64,0,0)") && screen.contains("◆ 1 warp"));
+    // The margin has every lane, also those that are inside `__nanosleep`.
+    let margin =
+        |line: &str| line.strip_prefix('│')?.split_whitespace().next()?.replace(',', "").parse::<u64>().ok();
+    let code = screen
+        .lines()
+        .filter(|line| ["while (*", "__nanosleep(", "__syncthreads("].iter().any(|text| line.contains(text)));
+    let counts = code.filter(|line| !line.contains(" | ")).filter_map(margin).filter(|&count| count >= 32);
+    assert_eq!(counts.sum::<u64>(), 264 * 1024);
     tmux.press("H", "Thread ");
     tmux.wait("c", |screen| screen.contains("RUNNING"));
     tmux.press("\x03", "Interrupted");
+    // A breakpoint takes effect in a program that runs.
+    tmux.wait("c", |screen| screen.contains("RUNNING"));
+    let straggler = line_of("hang.cu", "straggler");
+    tmux.press(&format!("Bhang.cu:{straggler}\r"), "Breakpoint in wait_for_peer");
     tmux.press("D", "Detached");
     release(program);
     tmux.quit();
@@ -179,6 +191,6 @@ fn a_fault_stops_the_program_and_is_not_forgotten() {
     let screen = tmux.press("r", "FAULT");
     assert!(screen.contains("illegal address") && screen.contains("fault.cu:11"), "{screen}");
     tmux.press("c", "ENDED");
-    tmux.press("0", "whatever its exit status");
+    tmux.press("0", "exited with status 0, after a GPU fault");
     tmux.quit();
 }

@@ -76,6 +76,10 @@ fn the_view_of_a_server_follows_gdb() {
         screen.press(":thread 5\r").expect("value 45");
         client.type_line("delete\nadvance 31");
         screen.expect("0 partition partition.cu:31").has("value 73");
+        let script = folder.path().join("warpscope.py");
+        std::fs::write(&script, warpscope_stub::gdb_script()).unwrap();
+        client.type_line(&format!("source {}\ncuda thread 7", script.display()));
+        screen.expect("thread (7,0,0)").has("value 87");
         client.type_line("disconnect");
         assert_eq!(screen.end(), Some(0));
     }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use warpscope_debugger::record::DEFAULT_BUDGET;
-use warpscope_debugger::{Call, GpuThread, Session, Settings, commands, is_users_file, printable};
+use warpscope_debugger::{GpuThread, Session, Settings, commands, printable};
 
 use self::sources::Sources;
 use crate::panes::Pane;
@@ -225,10 +225,8 @@ impl Tui {
         }
         if let Some(lane) = session.lane(self.focus)? {
             let calls = lane.calls()?;
-            let is_users =
-                |call: &Call| call.place.line.as_ref().is_some_and(|(path, _)| is_users_file(path));
             let chosen = self.call.filter(|&call| call < calls.len());
-            let call = chosen.or_else(|| calls.iter().position(is_users)).unwrap_or(0);
+            let call = chosen.or_else(|| calls.iter().position(|call| call.place.is_users())).unwrap_or(0);
             (self.call, place) = (Some(call), place.or(calls[call].place.line.clone()));
             self.view.focus = Some(Arc::new(focus::read(&lane, calls, call, &self.query)?));
             self.view.passage.take_if(|_| self.is_visit_due && place.is_none());

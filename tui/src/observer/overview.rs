@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 
-use warpscope_debugger::backend::{WARP_SIZE, WarpId};
+use warpscope_debugger::backend::{WARP_SIZE, Warp, WarpId};
 use warpscope_debugger::cubin::short_name;
 use warpscope_debugger::report::brief;
 use warpscope_debugger::{Activity, GpuThread, Place, Result, Session, printable};
@@ -46,15 +47,36 @@ pub fn read(session: &Session) -> Result<Overview> {
     overview.modules = gpu.modules();
     let is_running = |id| overview.kernels.iter().any(|(grid, _)| grid.module == id);
     overview.modules.retain(|module| !module.is_system || is_running(module.id));
-    for lanes in session.groups(|warp| Ok(warp.valid))? {
-        let Some(&group) = membership.get(&lanes.members[0].0.id) else { continue };
-        for (path, line) in BTreeSet::from_iter(lanes.places.iter().filter_map(|place| place.line.clone())) {
-            let crowd =
-                overview.crowds.entry(path).or_default().entry(line).or_insert(Crowd { lanes: 0, group });
-            crowd.lanes += lanes.lane_count();
+    overview.crowds = crowds(session, &membership)?;
+    Ok(overview)
+}
+
+/// Lanes inside a library's function also count at the user's line that called it.
+fn crowds(
+    session: &Session,
+    membership: &HashMap<WarpId, usize>,
+) -> Result<HashMap<PathBuf, BTreeMap<u32, Crowd>>> {
+    let mut crowds: HashMap<PathBuf, BTreeMap<u32, Crowd>> = HashMap::new();
+    let mut add = |(path, line), warp: &Warp, lanes| {
+        if let Some(&group) = membership.get(&warp.id) {
+            crowds.entry(path).or_default().entry(line).or_insert(Crowd { lanes: 0, group }).lanes += lanes;
+        }
+    };
+    for group in session.groups(|warp| Ok(warp.valid))? {
+        for line in BTreeSet::from_iter(group.places.iter().filter_map(|place| place.line.clone())) {
+            add(line, &group.members[0].0, group.lane_count());
+        }
+        for (warp, lanes) in group.members.iter().filter(|_| !group.places.iter().any(Place::is_users)) {
+            let lane = session.lane_of(warp, lanes.iter().next().unwrap_or(0))?;
+            let calls = if lane.return_addresses()?.is_empty() { Vec::new() } else { lane.calls()? };
+            if let Some(line) =
+                calls.into_iter().find(|call| call.place.is_users()).and_then(|call| call.place.line)
+            {
+                add(line, warp, lanes.count().into());
+            }
         }
     }
-    Ok(overview)
+    Ok(crowds)
 }
 
 /// With the index of each warp's. A diverged warp counts for the first of its groups.
@@ -66,10 +88,14 @@ fn groups(session: &Session) -> Result<(Vec<GroupSummary>, HashMap<WarpId, usize
         for (warp, _) in &group.members {
             membership.entry(warp.id).or_insert(index);
         }
+        let is_at_breakpoint = |(warp, _): &(Warp, _)| {
+            session.lane_of(warp, warp.leader()).is_ok_and(|lane| lane.is_at_breakpoint())
+        };
+        let is_held = group.activity == Activity::Active && group.members.iter().all(is_at_breakpoint);
         let rarity = if index == 0 { RARITY_OF_FIRST } else { RARITY_OF_OTHERS };
         groups.push(GroupSummary {
             place: Place { function: brief(&group.places[0].function), ..group.places[0].clone() },
-            doing: standstill.state(),
+            doing: if is_held { WarpState::AtBreakpoint.name().into() } else { standstill.state() },
             warps: group.members.len(),
             lanes: group.lane_count(),
             first: group.ends(session)?[0],

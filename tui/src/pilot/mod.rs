@@ -107,7 +107,7 @@ impl Pilot<'_> {
         self.tui.arrive(State::Ended, reason, None);
     }
 
-    /// Keys that come during a piece of work wait for its end, so that three `n` make three steps. An
+    /// Keys that come during a step wait for its end, so that three `n` make three steps. An
     /// interrupt does not wait, and cancels those.
     fn serve(&mut self) {
         let is_interrupt = |request: &Request| matches!(request, Request::Control(Control::Interrupt));
@@ -118,7 +118,8 @@ impl Pilot<'_> {
             earlier.into_iter().rev().for_each(|request| self.tui.requests.push_front(request));
             self.obey(Control::Interrupt).unwrap_or_else(|error| self.recover(error));
         }
-        let may_obey = |run: &Option<Run>| run.as_ref().is_none_or(|run| run.is_waiting);
+        let may_obey =
+            |run: &Option<Run>| run.as_ref().is_none_or(|run| run.is_waiting && run.stepper.is_none());
         if !may_obey(&self.run) {
             return;
         }
@@ -126,6 +127,8 @@ impl Pilot<'_> {
             && let Some(control) = self.tui.next_control(self.session.as_mut().filter(|_| self.run.is_none()))
         {
             self.obey(control).unwrap_or_else(|error| self.tui.complain(error));
+            // Any call of the worker can bring events along, which its socket then no longer tells of.
+            self.run.iter_mut().for_each(|run| run.is_waiting = false);
         }
         if let Some(session) = &self.session {
             self.tui.view.breakpoints = self.breakpoints.listed(session);
@@ -153,9 +156,12 @@ impl Pilot<'_> {
                 session.halt()?;
                 self.run = None;
                 self.tui.follow_to(session, self.tui.focus);
-                self.tui.view.reason = "Interrupted".into();
+                if self.tui.view.state != State::Faulted {
+                    self.tui.view.reason = "Interrupted".into();
+                }
             }
-            Control::Interrupt | Control::Restart => {}
+            Control::Interrupt => self.tui.tell("Nothing is running. q quits"),
+            Control::Restart => {}
             Control::Detach => {
                 let live = session.live().context("a file has no program to detach from")?;
                 let (pid, result) = (live.pid(), live.detach());
@@ -239,14 +245,10 @@ impl Pilot<'_> {
 
     /// The driver hears of breakpoints only when a stopped GPU is resumed.
     fn replant(&mut self) -> anyhow::Result<()> {
-        if let (Some(run), Some(session)) = (&mut self.run, &mut self.session) {
+        if let Some(session) = self.session.as_mut().filter(|_| self.run.is_some()) {
             session.halt()?;
             session.live().map(|live| live.suspend_gpu()).transpose()?;
-            match &run.stepper {
-                Some(stepper) => stepper.start_leg(session)?,
-                None => session.resume(Resume::everything())?,
-            }
-            run.is_waiting = false;
+            session.resume(Resume { focus: self.tui.focus, ..Resume::everything() })?;
         }
         Ok(())
     }

@@ -61,9 +61,11 @@ impl Pilot<'_> {
                 self.tui.complain(format!("whatever its exit status, the program had a {fault}"));
             }
         }
+        let has_faulted = self.session.as_ref().is_some_and(|session| session.past_fault().is_some());
+        let fault = if has_faulted { ", after a GPU fault" } else { "" };
         self.end(&match exit {
-            Exit::Code(code) => format!("The program exited with status {code}"),
-            Exit::Signal(signal) => format!("The program was ended by {signal}"),
+            Exit::Code(code) => format!("The program exited with status {code}{fault}"),
+            Exit::Signal(signal) => format!("The program was ended by {signal}{fault}"),
         });
     }
 

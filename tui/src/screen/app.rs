@@ -129,10 +129,11 @@ impl App {
         if let Some((_, line)) = visit(&self.view).filter(|&new| Some(new) != visit(old)) {
             self.cursor(Pane::Source).reveal((line as usize).saturating_sub(1));
         }
+        // A remark gives way to the reason for a stop, but a problem stays.
+        if (old.state == State::Running) != (self.view.state == State::Running) {
+            self.note.take_if(|note| !note.is_problem);
+        }
         match self.view.state {
-            State::Running if old.state != State::Running => {
-                self.note.take_if(|note| !note.is_problem).map_or((), drop)
-            }
             State::Faulted if old.state != State::Faulted && self.has_room_for(Pane::Report) => {
                 self.raise(Pane::Report)
             }
