@@ -81,15 +81,19 @@ impl<'a> Map<'a> {
             };
         };
         let ink = self.legend.kinds[rarest].0;
-        let commonest = kinds.iter().max_by_key(|kind| kind.unwrap_or(usize::MAX)).copied().flatten();
+        let has_idle = kinds
+            .iter()
+            .zip(quarters)
+            .any(|(kind, slots)| kind.is_none() && slots.start < self.device.warps_per_sm);
+        let commonest = kinds.into_iter().flatten().max().filter(|&kind| kind != rarest || !has_idle);
         let ground = commonest.map_or(IDLE, |kind| self.legend.kinds[kind].0.colour);
         match () {
             () if ink.is_odd && is_whole => (ODD, Style::new().fg(ink.colour).bold()),
             () if ink.is_odd => (ODD, Style::new().fg(BRIGHT).bg(ink.colour).bold()),
             () if has_focus && (is_whole || self.app.is_plain) => ("◉", Style::new().fg(BRIGHT).bold()),
-            () if has_focus => ("◉", Style::new().fg(BRIGHT).bg(ink.colour).bold()),
-            () if self.app.is_plain => (ink.sign, Style::new()),
+            () if has_focus => ("◉", badge(BRIGHT)),
             () if is_sm => self.gauge(sm, rarest),
+            () if self.app.is_plain => (ink.sign, Style::new()),
             () if is_whole => ("■", ink.colour.into()),
             // A background fills the character whatever the font.
             () if commonest == Some(rarest) => (" ", Style::new().bg(ground)),
@@ -102,17 +106,18 @@ impl<'a> Map<'a> {
     }
 
     /// A whole SM in one character: the share of its rarest kind, in front of its commonest.
+    /// Without colour, only the commonest shows.
     fn gauge(&self, sm: u32, rarest: usize) -> (&'static str, Style) {
         let warps = self.warps(sm, &(0..u32::MAX)).map(|index| &self.app.view.overview.warps[index]);
-        let kinds: Vec<usize> = warps.map(|warp| self.legend.kind_of(warp)).collect();
-        let share = kinds.iter().filter(|&&kind| kind == rarest).count() * EIGHTHS.len()
-            / self.tiles.slots_per_cell as usize;
-        let ground = kinds.iter().filter(|&&kind| kind != rarest).max();
-        let ground = ground.map_or(IDLE, |&kind| self.legend.kinds[kind].0.colour);
-        (
-            EIGHTHS[share.min(EIGHTHS.len() - 1)],
-            Style::new().fg(self.legend.kinds[rarest].0.colour).bg(ground),
-        )
+        let (own, others): (Vec<_>, Vec<_>) =
+            warps.map(|warp| self.legend.kind_of(warp)).partition(|&kind| kind == rarest);
+        let (ink, ground) =
+            (self.legend.kinds[rarest].0, others.iter().max().map(|&kind| self.legend.kinds[kind].0));
+        if self.app.is_plain {
+            return (ground.filter(|_| others.len() > own.len()).unwrap_or(ink).sign, Style::new());
+        }
+        let share = (own.len() * EIGHTHS.len() / self.tiles.slots_per_cell as usize).min(EIGHTHS.len() - 1);
+        (EIGHTHS[share], Style::new().fg(ink.colour).bg(ground.map_or(IDLE, |ink| ink.colour)))
     }
 
     /// The frame around an SM that has an odd warp or the focus.

@@ -26,11 +26,12 @@ const fn scale(size: (u16, u16), cells: (u16, u16), stretch: u16, gap: (u16, u16
 }
 
 /// The largest first. The first three have a cell for each of 64 slots.
-const SCALES: [Scale; 6] = [
+const SCALES: [Scale; 7] = [
     scale((16, 4), (1, 1), 2, (2, 1)),
     scale((8, 4), (1, 2), 1, (2, 1)),
     scale((4, 4), (2, 2), 1, (1, 1)),
     scale((4, 2), (2, 2), 1, (1, 1)),
+    scale((3, 1), (2, 2), 1, (1, 1)),
     scale((1, 1), (1, 1), 2, (0, 0)),
     scale((1, 1), (1, 1), 1, (0, 0)),
 ];
