@@ -90,7 +90,12 @@ pub fn draw(app: &App, canvas: &mut Canvas) -> Drawn {
 
 pub fn draw_sass(focus: &Focus, canvas: &mut Canvas) -> Drawn {
     let instructions = &focus.instructions;
-    instructions.first().ok_or("The code is not available.")?;
+    // What could not be disassembled has the reason as a comment, too far to the right to be seen.
+    if let Some((_, reason)) =
+        instructions.first().ok_or("The code is not available.")?.text.split_once("// ")
+    {
+        canvas.heading(format!(" ! {reason}").fg(ORANGE).into());
+    }
     let current = instructions.iter().position(|instruction| instruction.is_current);
     canvas.list(instructions.len(), 1, current, |index| {
         let instruction = &instructions[index];
