@@ -170,7 +170,7 @@ pub struct Trace {
     pub ranges: Vec<Range>,
     pub marks: Vec<Mark>,
     pub notes: Vec<String>,
-    /// Why the GPU's work was not traced.
+    /// Why it was not traced, or not to its end.
     pub failure: Option<String>,
     pub is_cut_short: bool,
 }
@@ -192,6 +192,7 @@ impl Trace {
         let (mut file, mut reader, mut bytes) =
             (BufReader::new(File::open(&log.path)?), Reader::default(), Vec::new());
         reader.trace.process.pid = Some(log.pid);
+        reader.trace.failure = file.fill_buf()?.is_empty().then(|| "it could write no records".into());
         while file.by_ref().take(LONGEST_RECORD).read_until(0, &mut bytes)? > 0 {
             match bytes.strip_suffix(&[0]).unwrap_or(&bytes) {
                 [] => {}

@@ -38,7 +38,7 @@ pub struct Summary {
     pub unknown_calls: Vec<Calls>,
     /// Whether the process was killed, skipped its exit handlers or still runs.
     pub is_cut_short: bool,
-    /// Why its GPU work was not traced.
+    /// Why it was not traced, or not to its end.
     pub failure: Option<String>,
     pub notes: Vec<String>,
 }
@@ -148,7 +148,7 @@ impl Summary {
                 .unwrap_or(0),
             failed_calls,
             unknown_calls,
-            is_cut_short: trace.is_cut_short,
+            is_cut_short: trace.is_cut_short && trace.failure.is_none(),
             failure: trace.failure.clone(),
             notes: trace.notes.clone(),
         }

@@ -86,7 +86,7 @@ impl fmt::Display for Summary {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         writeln!(out, "== {} ==", self.process)?;
         match &self.failure {
-            Some(why) => writeln!(out, "Its GPU work is not traced: {}.", printable(why)),
+            Some(why) => writeln!(out, "Tracing failed, so what follows is incomplete: {}.", printable(why)),
             None => writeln!(
                 out,
                 "{} {}. {} and {}, with at most {} on a GPU.",

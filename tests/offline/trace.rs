@@ -261,6 +261,17 @@ fn a_cupti_that_does_not_fit_is_passed_over_or_named() {
 }
 
 #[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn a_process_without_room_for_its_records_runs_on_and_the_summary_says_so() {
+    for (blocks, why) in [(3000, "no more records: File too large"), (1, "no records")] {
+        let (transcript, _) =
+            trace(false, &format!("trap '' XFSZ; ulimit -f {blocks}; $0 init many && echo ran on"));
+        transcript.has_in_order(&format!("its trace ends here\nran on\nincomplete: it could write {why}"));
+        assert_eq!(transcript.lacks("was killed").status, Some(3));
+    }
+}
+
+#[test]
 fn wrong_calls_are_refused_before_the_program_starts() {
     let files = Files::new();
     let refuse = |mut command: Command, cause: &str| {

@@ -1,4 +1,7 @@
-"""Runs a script under PyTorch's profiler, and saves each kernel's count. usage: profiled.py JSON SCRIPT [ARGS]"""
+"""Runs a script under PyTorch's profiler, and saves each kernel's count.
+
+usage: profiled.py JSON SCRIPT [ARGS]
+"""
 
 import collections
 import json

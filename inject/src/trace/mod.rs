@@ -13,6 +13,8 @@ use crate::record::{Text, now, put, record};
 use crate::sys::{self, PerProcess};
 
 const CHUNK: usize = 1 << 20;
+/// At the end of each chunk, to say so if there can be no other.
+const RESERVE: usize = 256;
 
 static FOLDER: LazyLock<Option<PathBuf>> =
     LazyLock::new(|| std::env::var_os("WARPSCOPE_TRACE").map(PathBuf::from));
@@ -29,7 +31,7 @@ struct Log {
 
 impl Log {
     fn append(&mut self, folder: &Path, record: &str) -> Result<()> {
-        if self.used + record.len() >= self.chunk.len() {
+        if self.used + record.len() + RESERVE >= self.chunk.len() {
             self.grow(folder)?;
         }
         put(record, &mut self.chunk[self.used..]);
@@ -71,7 +73,12 @@ pub fn write(record: impl FnOnce() -> String) {
     if !log.has_failed
         && let Err(error) = log.append(folder, &record)
     {
-        log.has_failed = true;
+        let Log { chunk, used, has_failed, .. } = &mut *log;
+        *has_failed = true;
+        put(
+            &record!(failure { text: Text(&format!("it could write no more records: {error}")) }),
+            &mut chunk[*used..],
+        );
         warn(&format!("its trace ends here, since it cannot write in {}: {error}", folder.display()));
     }
 }
