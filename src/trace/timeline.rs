@@ -31,6 +31,9 @@ struct Event<'a> {
     duration: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<u64>,
+    /// A range with a plain id is shown apart from its process.
+    #[serde(rename = "id2", skip_serializing_if = "Value::is_null")]
+    local_id: Value,
     /// With `e`, an arrow ends at the slice that holds its time, rather than at the next.
     #[serde(rename = "bp", skip_serializing_if = "Option::is_none")]
     binding: Option<char>,
@@ -115,9 +118,9 @@ impl Timeline {
             if range.nests {
                 self.slice(range.time, range.end.unwrap_or(last), Event { args, ..event() })?;
             } else {
-                let id = self.new_id();
-                self.write(range.time, Event { phase: 'b', id, args, ..event() })?;
-                self.write(range.end.unwrap_or(last), Event { phase: 'e', id, ..event() })?;
+                let local_id = json!({ "local": self.new_id() });
+                self.write(range.time, Event { phase: 'b', local_id: local_id.clone(), args, ..event() })?;
+                self.write(range.end.unwrap_or(last), Event { phase: 'e', local_id, ..event() })?;
             }
         }
         trace.marks.iter().try_for_each(|mark| {

@@ -256,6 +256,8 @@ fn a_cupti_that_does_not_fit_is_passed_over_or_named() {
     let prefix = |library: &str| library.rsplit_once("/lib/").unwrap().0.to_owned();
     let mut both = files.trace(warpscope(), false);
     both.env("VIRTUAL_ENV", prefix(&unfit)).env("CONDA_PREFIX", prefix(&fit)).env("STAND_IN_CUPTI", &fit);
+    // These hide any real one.
+    both.env("LD_LIBRARY_PATH", format!("{}/lib:{}/lib", prefix(&cupti(0, false)), prefix(&unfit)));
     both.args([&program("traced"), "init", "work"]);
     assert_eq!(Transcript::of(both).has("4 launches").status, Some(0));
 }
