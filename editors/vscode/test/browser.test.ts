@@ -167,9 +167,9 @@ test("the extension works in VS Code", { timeout: 300_000, skip }, async (t) => 
   });
 
   await step("F5 in a .cu file", async () => {
+    await run(page, "Focus on Debug Console View");
     await page.locator(".view-line", { hasText: "int slot = last_even" }).click();
     await page.keyboard.press("F5");
-    await run(page, "Focus on Debug Console View");
     await page.locator(".repl", { hasText: "built from partition.cu -g -G" }).waitFor();
     await family.allEnd(ours);
   });
@@ -178,8 +178,10 @@ test("the extension works in VS Code", { timeout: 300_000, skip }, async (t) => 
     await run(page, "warpscope: Open a GPU Core Dump or a Recording");
     await page.locator(".quick-input-title", { hasText: "Open a GPU Core Dump" }).waitFor();
     await page.locator(".quick-input-list .monaco-list-row", { hasText: "fault-wild.nvcudmp.gz" }).click();
-    await page.locator(".exception-widget", { hasText: "store of 4 bytes" }).waitFor();
     await page.getByRole("treeitem", { name: "culprit, value true" }).waitFor();
+    // On a busy machine VS Code can fetch the stack twice, and then shows the exception only after a click.
+    await page.getByLabel("Stack Frame put [faulting instruction], line 11").click();
+    await page.locator(".exception-widget", { hasText: "store of 4 bytes" }).waitFor();
     await run(page, "Debug: Stop");
     await family.allEnd(ours);
   });

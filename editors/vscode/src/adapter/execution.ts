@@ -170,6 +170,7 @@ export abstract class Execution extends Inspection {
     await this.gdb.forgetVariables();
     this.frameHandles.reset();
     this.variableHandles.reset();
+    await this.prepareStack(threadId);
     const fault = threadId === this.faultedThread ? this.situation.fault : null;
     const event: DebugProtocol.StoppedEvent = new StoppedEvent(
       fault ? "exception" : reason,

@@ -30,6 +30,7 @@ interface Frame extends FrameReference {
 export abstract class Inspection extends Base {
   /** The thread on which gdb was told of the GPU's fault. */
   protected faultedThread?: number;
+  private stackAtStop?: { threadId: number; frames: DebugProtocol.StackFrame[] };
 
   protected frame(handle: number | undefined): Frame | undefined {
     return handle === undefined ? undefined : this.frameHandles.get(handle);
@@ -45,19 +46,38 @@ export abstract class Inspection extends Base {
     { threadId, startFrame = 0, levels }: DebugProtocol.StackTraceArguments,
   ): Promise<void> {
     return this.answer(response, async () => {
-      const request = `-stack-list-frames --thread ${threadId} 0 ${MAX_FRAMES}`;
-      const stack = this.isRunning
-        ? []
-        : (await this.gdb.sendCommand<{ stack: MIFrameInfo[] }>(request)).stack;
-      const frames = await Promise.all(stack.map((frame) => this.convertFrame(threadId, frame)));
-      if (threadId === this.faultedThread && stack[0]) {
-        frames.unshift(...(await this.faultingFrame(threadId, stack[0], frames)));
-      }
+      const known = this.stackAtStop?.threadId === threadId ? this.stackAtStop.frames : undefined;
+      const frames = this.isRunning ? [] : (known ?? (await this.stackOf(threadId)));
       return {
         stackFrames: frames.slice(startFrame, levels ? startFrame + levels : undefined),
         totalFrames: frames.length,
       };
     });
+  }
+
+  /**
+   * VS Code asks a second time for a stack that is slow to come, and then shows no exception at its frames. So
+   * this one is read before the stop is announced.
+   */
+  protected async prepareStack(threadId: number): Promise<void> {
+    this.stackAtStop = undefined;
+    this.stackAtStop = await this.stackOf(threadId).then(
+      (frames) => ({ threadId, frames }),
+      () => undefined,
+    );
+  }
+
+  private async stackOf(threadId: number): Promise<DebugProtocol.StackFrame[]> {
+    const request = `-stack-list-frames --thread ${threadId} 0 ${MAX_FRAMES}`;
+    const { stack } = await this.gdb.sendCommand<{ stack: MIFrameInfo[] }>(request);
+    const frames = await Promise.all(stack.map((frame) => this.convertFrame(threadId, frame)));
+    const top = threadId === this.faultedThread ? stack[0] : undefined;
+    return top ? [...(await this.faultingFrame(threadId, top, frames)), ...frames] : frames;
+  }
+
+  protected override sendContinuedEvent(threadId: number, allThreadsContinued?: boolean): void {
+    this.stackAtStop = undefined;
+    super.sendContinuedEvent(threadId, allThreadsContinued);
   }
 
   private async convertFrame(
