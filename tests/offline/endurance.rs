@@ -199,3 +199,23 @@ fn the_gpu_is_resumed_even_after_sigkill_to_the_whole_process_group() {
     server.finish();
     assert!(driver.take_journal().contains(&"finalize".into()));
 }
+
+#[test]
+fn names_from_a_file_stay_text() {
+    const NAME: &str = "\x1b[9m<\"&\n";
+    let mut file = light_dump();
+    for at in 0..file.len() - NAME.len() {
+        if [b"fault.cu", b"NVIDIA H"].iter().any(|name| file[at..].starts_with(*name)) {
+            file = with(file, at, NAME.as_bytes());
+        }
+    }
+    let path = made_once("names.nvcudmp", |path| std::fs::write(path, file).unwrap());
+    let shown = "\u{fffd}[9m<\"&\u{fffd}";
+    run(&["report", &path]).has(shown).lacks("\x1b");
+    let json = run(&["report", "--json", &path]);
+    assert!(serde_json::from_str::<serde_json::Value>(&json.has("[9m<").lacks("\x1b").text).is_ok());
+    for transcript in debug(&[&path], &[("bt", shown), ("info threads", shown), ("info cuda devices", shown)])
+    {
+        transcript.lacks("\x1b");
+    }
+}

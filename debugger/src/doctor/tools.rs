@@ -59,7 +59,14 @@ pub(super) fn check_toolkits(search: &std::ffi::OsStr) -> Vec<Finding> {
 
 pub(super) fn check_temporary_folder() -> Finding {
     const CHECK: &str = "temp-folder";
+    let drivers = std::env::temp_dir().join("cuda-dbg");
     match tempfile::tempdir() {
+        Ok(_) if drivers.exists() && tempfile::tempdir_in(&drivers).is_err() => Finding::ok(
+            CHECK,
+            "you cannot write to its cuda-dbg, where NVIDIA's debugger library keeps files",
+        )
+        .at(&drivers)
+        .warning("write access", "set TMPDIR to a folder of your own, for the program too"),
         Ok(_) => Finding::ok(CHECK, "you may write to it"),
         Err(error) => Finding::ok(CHECK, format!("you cannot write to it: {}", error.kind()))
             .at(&std::env::temp_dir())
