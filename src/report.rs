@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use serde::Serialize;
-use warpscope_debugger::backend::host::{Tid, cuda_processes, members_of_job, rank_of};
+use warpscope_debugger::backend::host::{Tid, cuda_processes, has_context, members_of_job, rank_of};
 use warpscope_debugger::backend::warps::Writer;
 use warpscope_debugger::record::DEFAULT_BUDGET;
 use warpscope_debugger::report::{Failure, JobReport, Process, Report};
@@ -63,7 +63,7 @@ pub struct Depth {
     directory: Vec<PathBuf>,
 }
 
-pub type Outcome = Result<Report, (Process, Error)>;
+pub type Outcome = Result<Report, Box<(Process, Error)>>;
 
 /// `job.warps` becomes `job.rank2.warps`, or `job.node7.4242.warps`.
 pub fn own_path(path: &Path, process: &Process, position: usize, has_unique_rank: bool) -> PathBuf {
@@ -117,7 +117,9 @@ impl Depth {
     /// Leaves a live process running.
     pub fn visit(&self, target: &Target, process: Process) -> Outcome {
         let visit = || {
-            let mut session = Session::open(target, false)?;
+            // There is nothing to see without a context, and driver 580 does not survive two such visits.
+            let mut session =
+                Session::open(target, matches!(target, &Target::Pid(pid) if !has_context(pid)))?;
             let mut report = self.examine(&mut session)?;
             report.process.file.clone_from(&process.file);
             if let Some(live) = session.live() {
@@ -126,7 +128,7 @@ impl Depth {
             }
             Ok(report)
         };
-        visit().map_err(|error| (process.clone(), error))
+        visit().map_err(|error| Box::new((process.clone(), error)))
     }
 }
 
@@ -135,7 +137,7 @@ pub fn merge(outcomes: Vec<Outcome>) -> JobReport {
     for outcome in outcomes {
         match outcome {
             Ok(report) => reports.push(report),
-            Err((process, error)) => failures.push(Failure { process, error: error.to_string() }),
+            Err(failure) => failures.push(Failure { error: failure.1.to_string(), process: failure.0 }),
         }
     }
     JobReport::new(reports, failures)
@@ -178,7 +180,7 @@ fn targets(options: &Options) -> Result<Vec<(Target, Process)>, WrongCall> {
         .chain(options.files.iter().map(file))
         .collect();
     match (targets.is_empty(), options.all) {
-        (true, true) => Err(WrongCall("none of your processes on this machine has started CUDA".into())),
+        (true, true) => Err(WrongCall("none of your processes on this machine has a CUDA context".into())),
         (true, false) => Err(WrongCall("say what to report on: `--pid PID`, `--all` or a FILE".into())),
         (false, _) => Ok(targets),
     }
@@ -208,12 +210,11 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             );
         });
     }
-    if let (Some(Err((_, error))), true) = (outcomes.first(), outcomes.iter().all(Result::is_err)) {
-        outcomes[1..]
-            .iter()
-            .filter_map(|outcome| outcome.as_ref().err())
-            .for_each(|(_, error)| eprintln!("warpscope: {error}"));
-        return Err(error.clone().into());
+    let errors: Vec<&Error> =
+        outcomes.iter().filter_map(|outcome| Some(&outcome.as_ref().err()?.1)).collect();
+    if let Some((&last, others)) = errors.split_last().filter(|_| errors.len() == outcomes.len()) {
+        others.iter().for_each(|error| eprintln!("warpscope: {error}"));
+        return Err(last.clone().into());
     }
     print(std::io::stdout(), &merge(outcomes), options.json).map(|()| ExitCode::SUCCESS)
 }

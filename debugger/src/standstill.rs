@@ -76,22 +76,24 @@ fn users_part(mut places: Vec<Place>) -> Vec<Place> {
     places.split_off(places.iter().position(Place::is_users).unwrap_or(0))
 }
 
+/// A pc with its return addresses.
+type Situation = (DeviceId, Pc, Rc<[Pc]>, Activity);
 type Key = (Vec<Place>, Activity, Option<Loop>);
 
 #[derive(Default)]
 struct Classifier {
     graphs: HashMap<CodeAddress, Rc<FlowGraph>>,
-    known: HashMap<(DeviceId, Pc, Rc<[Pc]>, Activity), Rc<Key>>,
+    known: HashMap<Situation, Rc<Key>>,
 }
 
 impl Classifier {
     fn key_of(&mut self, lane: &Lane) -> Result<Rc<Key>> {
-        let spot = (lane.warp.id.device, lane.pc(), lane.return_addresses()?, lane.activity());
-        if let Some(key) = self.known.get(&spot) {
+        let situation = (lane.warp.id.device, lane.pc(), lane.return_addresses()?, lane.activity());
+        if let Some(key) = self.known.get(&situation) {
             return Ok(key.clone());
         }
-        let key = Rc::new(self.classify(&lane.frames()?, spot.3));
-        Ok(self.known.entry(spot).or_insert(key).clone())
+        let key = Rc::new(self.classify(&lane.frames()?, situation.3));
+        Ok(self.known.entry(situation).or_insert(key).clone())
     }
 
     fn classify(&mut self, frames: &[Frame], activity: Activity) -> Key {

@@ -13,7 +13,7 @@ use tokio::net::UnixListener;
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use warpscope_debugger::Target;
-use warpscope_debugger::backend::host::{Tid, descendants, members_of_job};
+use warpscope_debugger::backend::host::{Tid, descendants, has_context, members_of_job};
 use warpscope_debugger::report::{JobReport, Process};
 
 use self::watcher::{News, Watcher};
@@ -162,12 +162,20 @@ impl Job {
         if occasion != Occasion::Timeout {
             depth.interval = Duration::ZERO;
         }
-        let mut others = if occasion == Occasion::Timeout { members_of_job(self.root) } else { Vec::new() };
-        others.retain(|&pid| self.watchers.iter().all(|watcher| watcher.pid != pid));
-        let pids = self.watchers.iter().map(|watcher| watcher.pid).chain(others.iter().copied());
+        // A launcher such as torchrun starts CUDA only to count the GPUs.
+        let mut others = members_of_job(self.root);
+        let watchers: Vec<_> = self
+            .watchers
+            .iter()
+            .filter(|watcher| has_context(watcher.pid) || others.contains(&watcher.pid))
+            .collect();
+        others.retain(|&pid| {
+            occasion == Occasion::Timeout && watchers.iter().all(|watcher| watcher.pid != pid)
+        });
+        let pids = watchers.iter().map(|watcher| watcher.pid).chain(others.iter().copied());
         let processes: Vec<_> = pids.map(Process::of).collect();
         let mut orders = depth.for_each(&processes, false).into_iter().zip(processes);
-        let answers: Vec<_> = (self.watchers.iter().zip(orders.by_ref()))
+        let answers: Vec<_> = (watchers.iter().zip(orders.by_ref()))
             .map(|(watcher, (depth, process))| watcher.examine(depth, process, occasion == Occasion::Signal))
             .collect();
         let mut outcomes: Vec<_> = others

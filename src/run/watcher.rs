@@ -88,11 +88,11 @@ async fn watch(
         let (mut session, kept_signal) = match guard.take_over() {
             Ok((live, kept_signal)) => (Session::of_live(live), kept_signal),
             Err(error) => {
-                let _ = answer.send(Err((process, error.clone())));
+                let _ = answer.send(Err(Box::new((process, error.clone()))));
                 return Err(error.into());
             }
         };
-        let outcome = depth.examine(&mut session).map_err(|error| (process, error));
+        let outcome = depth.examine(&mut session).map_err(|error| Box::new((process, error)));
         let has_faulted = outcome.as_ref().is_ok_and(|report| report.fault.is_some());
         let _ = answer.send(outcome);
         let Some(live) = session.live().filter(|_| lets_go && !has_faulted) else {

@@ -82,7 +82,10 @@ fn torchruns_odd_rank_comes_first() {
     let transcript = report(&["--pid", &launcher.pid()]);
     launcher.signal(nix::sys::signal::Signal::SIGTERM);
     launcher.child.wait().unwrap();
-    transcript.has_in_order(RANKS).lacks("Could not");
+    assert_eq!(
+        transcript.has_in_order(RANKS).lacks("Could not").lacks("failed").text.matches("\n== ").count(),
+        1
+    );
 }
 
 #[test]

@@ -109,7 +109,9 @@ fn tritons_fault_is_caught_at_its_python_line() {
     let transcript = run(&[], &["python3", &format!("{WORKLOADS}/triton_oob.py")]);
     assert_eq!(
         transcript
-            .has_in_order("illegal address in row_sum at triton_oob.py:12\n@load\nblock (7,0,0)\nGiB above param")
+            .has_in_order(
+                "illegal address in row_sum at triton_oob.py:12\n@load\nblock (7,0,0)\nGiB above param"
+            )
             .status,
         Some(1)
     );

@@ -89,6 +89,13 @@ void cudbgApiDetach(void) {
     cudbgResumeForAttachDetach = has_started ? RESUME_FLAGS : 0;
 }
 
+// Its name tells that there is a context.
+static void *await_events(void *unused) {
+    for (;;)
+        pause();
+    return unused;
+}
+
 static void *announce_fault(void *unused) {
     // Long enough for a program that is not held to get away.
     usleep(2000);
@@ -125,6 +132,7 @@ int cuInit(unsigned flags) {
     if (pipe(attach_pipe) != 0)
         abort();
     start_thread("cuda-first", await_attach);
+    start_thread("cuda-EvtHandlr", await_events);
 #ifndef WITHOUT_DESCRIPTOR
     if (attach_results && strcmp(attach_results, "descriptor") == 0)
         cudbgInitiateDebuggerAttachProcedureFd = attach_pipe[1];

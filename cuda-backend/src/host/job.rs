@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 
-use procfs::process::Process;
+use procfs::process::{Process, Stat};
 
 use super::Tid;
 
@@ -26,16 +26,16 @@ pub fn rank_of(pid: Tid) -> Option<u32> {
     RANK_VARIABLES.iter().find_map(|name| environment.get(OsStr::new(name))?.to_str()?.trim().parse().ok())
 }
 
-/// The states of the threads that the driver has started, such as `S` for sleeping.
-pub(crate) fn driver_threads(pid: Tid) -> Vec<char> {
+pub(crate) fn driver_threads(pid: Tid) -> Vec<Stat> {
     let threads = Process::new(pid.0).and_then(|process| process.tasks()).into_iter().flatten();
     let stats = threads.filter_map(|thread| thread.ok()?.stat().ok());
-    stats.filter(|stat| stat.pid != pid.0 && stat.comm.starts_with("cuda")).map(|stat| stat.state).collect()
+    stats.filter(|stat| stat.pid != pid.0 && stat.comm.starts_with("cuda")).collect()
 }
 
-/// Having libcuda is no sign: `import torch` loads it, and a forked child inherits it without the threads.
-fn has_started_cuda(pid: Tid) -> bool {
-    !driver_threads(pid).is_empty()
+/// The driver starts a thread for events with the first context. Having libcuda is no sign: `import torch`
+/// loads it, and a forked child inherits it without the threads.
+pub fn has_context(pid: Tid) -> bool {
+    driver_threads(pid).iter().any(|thread| thread.comm.starts_with("cuda-Evt"))
 }
 
 fn all_processes() -> impl Iterator<Item = Process> {
@@ -47,7 +47,7 @@ pub fn cuda_processes() -> Vec<Tid> {
     let user = nix::unistd::geteuid();
     let ours = all_processes()
         .filter(|process| user.is_root() || process.uid().is_ok_and(|uid| uid == user.as_raw()));
-    ours.map(|process| Tid(process.pid)).filter(|&pid| has_started_cuda(pid) && is_program(pid)).collect()
+    ours.map(|process| Tid(process.pid)).filter(|&pid| has_context(pid) && is_program(pid)).collect()
 }
 
 /// As opposed to a debugger's worker, which has the driver's threads too.
@@ -71,12 +71,12 @@ pub fn descendants(root: Tid) -> Vec<Tid> {
     found
 }
 
-/// The processes at or below `root` that use CUDA, and one for each rank that has not got that far. If there
+/// The processes at or below `root` that have a context, and one for each rank that has not got that far. If there
 /// are none, `root` itself.
 pub fn members_of_job(root: Tid) -> Vec<Tid> {
     let own = Tid(std::process::id().cast_signed());
     let family = [root].into_iter().chain(descendants(root).into_iter().filter(|&pid| pid != own));
-    let (mut members, others): (Vec<_>, Vec<_>) = family.partition(|&pid| has_started_cuda(pid));
+    let (mut members, others): (Vec<_>, Vec<_>) = family.partition(|&pid| has_context(pid));
     let mut ranks: HashSet<_> =
         members.iter().chain([&root]).map(|&pid| rank_of(pid)).chain([None]).collect();
     members.extend(others.into_iter().filter(|&pid| ranks.insert(rank_of(pid))));

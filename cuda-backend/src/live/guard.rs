@@ -12,6 +12,7 @@ use super::{Event, Live};
 use crate::error::{Error, Result};
 use crate::host::{
     self, Action, Cause, HostAddress, LoadedFile, Motion, Registers, Resume, Signal, Tid, driver_threads,
+    has_context,
 };
 use crate::worker::exits_of;
 
@@ -190,7 +191,7 @@ impl Guard {
     }
 
     fn end_hold(&mut self) -> Result<()> {
-        let is_driver_busy = driver_threads(self.live.pid()).iter().any(|&state| state != 'S');
+        let is_driver_busy = driver_threads(self.live.pid()).iter().any(|thread| thread.state != 'S');
         if is_driver_busy && self.held[0].since.elapsed() < LONGEST_HOLD {
             self.held[0].until += HOLD;
             return Ok(());
@@ -200,7 +201,7 @@ impl Guard {
         self.resume(Some((tid, signal)))
     }
 
-    /// Attaches to the driver, and leaves the host stopped. A signal that is returned has been kept from the
+    /// Attaches to the driver if there is a context, and leaves the host stopped. A signal that is returned has been kept from the
     /// process, and a detach does not deliver it.
     pub fn take_over(self) -> Result<(Live, Option<Signal>)> {
         self.live.stop_host()?;
@@ -219,7 +220,9 @@ impl Guard {
         self.set_hooks([&[self.print][..], &self.context_ends].concat(), false)?;
         // A thread that a signal has interrupted may hold a lock that the attach needs.
         let ending = held.iter().find(|(_, signal)| signal.is_none_or(|signal| CRASHES.contains(&signal.0)));
-        self.live.ask::<()>(Request::TakeOver(ending.map(|&(tid, _)| tid)))?;
+        if has_context(self.live.pid()) {
+            self.live.ask::<()>(Request::TakeOver(ending.map(|&(tid, _)| tid)))?;
+        }
         Ok((self.live, held.iter().filter_map(|&(_, signal)| signal).find(|signal| signal.0 == libc::SIGINT)))
     }
 }
