@@ -97,8 +97,8 @@ fn the_lanes_split_at_a_branch_and_meet_again() {
     tmux.press("Ld4", "None. b sets one");
     tmux.press(&format!("B{store} if i == 3\rc"), "hit by block (0,0,0) thread (3,0,0)");
     tmux.press("=value = value * 10\r", "value = -60");
-    let screen = tmux.press("c", "exited with status 0");
-    assert!(screen.contains("cudaSuccess out[2]=4.5 out[3]=-59.5"), "{screen}");
+    tmux.press("c", "exited with status 0");
+    tmux.press("", "cudaSuccess out[2]=4.5 out[3]=-59.5");
     tmux.quit();
 }
 
