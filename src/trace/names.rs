@@ -66,8 +66,9 @@ pub fn memory(kind: u32) -> &'static str {
     match kind {
         1 => "pageable",
         2 => "pinned",
-        3 | 4 | 6 => "device",
-        5 | 7 => "managed",
+        3 | 4 => "device",
+        5 => "managed",
+        6 | 7 => "static",
         _ => "unknown",
     }
 }

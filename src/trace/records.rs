@@ -236,6 +236,8 @@ impl Reader {
             Record::Kernel(work) => self.add_work(work.name.clone(), work),
             Record::Copy(work) => self.add_work(names::copy(work.direction).into(), work),
             Record::Memset(work) => self.add_work("memset".into(), work),
+            // CUPTI counts each global variable of a module, and PyTorch loads over a thousand.
+            Record::Memory(memory) if names::memory(memory.kind) == "static" => {}
             Record::Memory(memory) => self.trace.memory.push(memory),
             Record::Open(range) => {
                 let (name, index) = (self.shared(range.name), self.trace.ranges.len());

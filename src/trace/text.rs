@@ -13,7 +13,7 @@ use super::summary::{Calls, JobSummary, Row, Summary};
 const ROWS: usize = 15;
 const NAME_WIDTH: usize = 72;
 const CUT_SHORT: &str = "The process was killed, skipped its exit handlers or still runs. Its calls are all here, \
-                         but its last work on the GPU may be missing.";
+                         but its last kernels, copies and allocations may be missing.";
 const UNTIMED: &str = "A crash also takes the times of the kernels just before it.";
 const UNKNOWN_CALLS: &str = "This CUPTI has no name for these calls, and the rest of the trace is whole. A library \
                              may be built for a newer CUDA; `warpscope doctor` finds those.";

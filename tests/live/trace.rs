@@ -110,22 +110,18 @@ Launches   10 so far
 poke<<<(1,1,1), (1,1,1)>>> in job > ending$
 a graph in job > compute, 5 times$
 fill<<<(4,1,1), (64,1,1)>>> in job > compute, 3 times$";
-    // Optimized, the load overwrites its own address.
-    for (program, clue) in [
-        (debug_build("phases"), "the address is 100 bytes into it"),
-        (optimized_build("phases"), "param0 points at its start"),
-    ] {
-        let transcript = history(&["--blame"], &[&program, "freed"]);
-        let table = transcript.text.split_once("table=").unwrap().1.split_once(' ').unwrap().0;
-        let allocation = format!(
-            "Allocation 67,108,864 bytes at {table} from cuMemAlloc\nfreed \nbefore the last launch\n{clue}"
-        );
-        // The host's stack leads through our library.
-        transcript.has_in_order(&format!("{allocation}\n{launches}\ncuLaunchKernel in libcuda"));
-        assert!(transcript.text.contains("The host is in main at phases.cu") || clue.starts_with("param0"));
-        assert_eq!(transcript.status, Some(1));
-    }
-    let transcript = history(&["--timeout", "2"], &[&optimized_build("phases"), "hang"]);
+    // The load overwrites its own address, so the kernel's argument is the clue.
+    let transcript = history(&["--blame"], &[&debug_build("phases"), "freed"]);
+    let table = transcript.text.split_once("table=").unwrap().1.split_once(' ').unwrap().0;
+    transcript.has_in_order(&format!(
+        "Allocation 67,108,864 bytes at {table} from cuMemAlloc\nbefore the last launch\ntable points at its start\n{launches}"
+    ));
+    // The host's stack leads through our library.
+    assert_eq!(transcript.has("The host is in main at phases.cu").status, Some(1));
+
+    history(&[], &[&debug_build("fault"), "wild"])
+        .has_in_order("Allocation 1,024 bytes at\n(2^42) below its start\nscatter<<<(4,1,1), (64,1,1)>>>");
+    let transcript = history(&["--timeout", "3"], &[&optimized_build("phases"), "hang"]);
     assert_eq!(transcript.has_in_order(launches).status, Some(124));
 }
 

@@ -132,4 +132,9 @@ void play_memory(int is_release, uint64_t bytes) {
                             .memoryOperationType = 1 + is_release, .bytes = bytes, .timestamp = now()}});
 }
 
+void play_variable(void) {
+    add((Record){.memory = {.kind = CUPTI_ACTIVITY_KIND_MEMORY2, .memoryOperationType = 1, .bytes = 8,
+                            .memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC, .timestamp = now()}});
+}
+
 void play_unknown_record(void) { add((Record){.kernel.kind = 4242}); }

@@ -20,6 +20,7 @@ static void start_cuda(void) {
 
 // Rank N launches `tick` N more times.
 static void work(void) {
+    PLAY(variable, 0);
     PLAY(memory, 0, 4096L);
     PLAY(memory, 0, 1024L);
     PLAY(memory, 1, 4096L);

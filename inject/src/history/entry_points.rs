@@ -1,4 +1,5 @@
-//! Watches the driver's functions that launch and allocate. CUPTI cannot, in a process that is to be debugged.
+//! Watches the driver's functions that launch and allocate. Unlike CUPTI, this needs no toolkit, and leaves
+//! room for the program's own profiler.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
