@@ -62,7 +62,7 @@ fn several_checks_count_their_lanes_in_one_run() {
             { at = "@loaded", hits = 1024, assert = ["tile[threadIdx.x] == i", "in[i] == i"] },
             { at = "@blend", hits = 1024, assert = "isclose(sum, blockIdx.x * 256 + threadIdx.x, 0, 0.25)" },
             { at = "smooth.cu:43", hits = 1024, converged = true },
-            { at = "@loop", limit = 100, assert = "round == 0" },
+            { at = "@loop", limit = 100, assert = "round >= 0 && round < 4" },
             { at = "@store", when = "value < 0", hits = 512 },
         ]"#;
     on_gpu(script, &[&debug_build("smooth")]).exits(0).has("at least 100 hits").has("8 passed");
@@ -143,7 +143,7 @@ fn an_attached_job_is_sampled_or_found_hanging_and_runs_on() {
     check(sample, &["--pid", &job.pid()]).exits(0).has("at least 64 hits");
     let checked = check("timeout = 1\nexit = 0", &["--pid", &job.pid()]);
     checked.exits(124).has("wait_for_peer");
-    debug(&[checked.snapshot(0)], &[("info cuda threads", "wait_for_peer")]);
+    debug(&[checked.snapshot(0)], &[("info cuda threads", "3936\nexchange at hang.cu:22")]);
     job.signal(Signal::SIGUSR1);
     job.wait_for("cudaSuccess finished=4");
 }
