@@ -102,7 +102,8 @@ fn a_job_finishes_after_the_server_is_interrupted() {
 #[ignore = "needs a GPU"]
 fn a_program_that_is_killed_while_stopped_ends_the_debugging() {
     let program = hang();
-    let kill_it = "python import os; os.kill(gdb.selected_inferior().pid, 9)";
+    let kill_it = "python import os, select; pid = gdb.selected_inferior().pid; end = os.pidfd_open(pid); \
+                   os.kill(pid, 9); select.select([end], [], [], 10)";
     let ending = [("bt", "hang.cu:"), (kill_it, ""), ("continue", "terminated with signal SIGKILL")];
     let attached = converse(warpscope_gdb(&gdbs()[0]), &ending, &["--pid", &program.pid()]);
     assert_eq!(attached.lacks("panicked").status, Some(0));
@@ -148,7 +149,7 @@ fn logged_report(program: &Background) -> Transcript {
     report.args(["report", "--interval", "0", "--pid", &program.pid(), "--log"]).arg(log.path());
     let transcript = Transcript::of(report);
     let log = std::fs::read_to_string(log).unwrap();
-    let is_telling = |line: &&str| !line.contains("getNextEvent code=22") && !line.contains(" thread ");
+    let is_telling = |line: &&str| !line.contains("getNextEvent code=22") && line.contains(" code=");
     log.lines().filter(is_telling).take(50).for_each(|line| println!("{line:.150}"));
     transcript
 }

@@ -219,3 +219,17 @@ fn names_from_a_file_stay_text() {
         transcript.lacks("\x1b");
     }
 }
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn a_driver_without_a_context_is_left_alone_until_one_comes() {
+    let driver = Driver::new(DRIVER_580).with("STAND_IN_QUIRK", "no-context");
+    let mut program = driver.start("load init wait context wait");
+    let report = Transcript::of(driver.command(&["report", "--pid", &program.pid.to_string()]));
+    assert_eq!(report.has("answer_lines").status, Some(0));
+    assert!(!driver.take_journal().concat().contains("cudbgApiAttach"));
+    let release = format!("shell echo end > /proc/{}/fd/0", program.pid);
+    let dialogue = [(&*release, ""), ("continue", "is making one now. Detach, and attach again")];
+    assert_eq!(driver.attach(&program, &[], &dialogue).status, Some(3));
+    program.wait_for("waiting");
+}

@@ -1,5 +1,5 @@
 // Loads libcuda as the CUDA runtime does. usage: driver_user LIBCUDA STEP...
-// A STEP is `load`, `init`, `fault`, `nvtx`, one of the ends `reset`, `abort` and `_exit`, `exec`, which starts afresh with
+// A STEP is `load`, `init`, `fault`, `context`, `nvtx`, one of the ends `reset`, `abort` and `_exit`, `exec`, which starts afresh with
 // the remaining steps, or `wait`, which answers each line of input with the driver's flags until `end`.
 #include <dlfcn.h>
 #include <stdio.h>
@@ -40,6 +40,8 @@ int main(int argc, char **argv) {
         } else if (strcmp(argv[i], "fault") == 0) {
             if (((int (*)(void))dlsym(libcuda, "launch_and_fault"))() != 0)
                 return 7;
+        } else if (strcmp(argv[i], "context") == 0) {
+            ((int (*)(void **, int))dlsym(libcuda, "cuDevicePrimaryCtxRetain"))(&(void *){NULL}, 0);
         } else if (strcmp(argv[i], "nvtx") == 0) {
             ((int (*)(void))dlsym(dlopen(getenv("NVTX_INJECTION64_PATH"), RTLD_NOW), "InitializeInjectionNvtx2"))();
         } else if (strcmp(argv[i], "reset") == 0) {

@@ -5,7 +5,7 @@
 //   STAND_IN_FOLDER    holds the pipes between the two copies, and the file `journal` of what they saw
 //   STAND_IN_VERSION   MAJOR.MINOR.REVISION
 //   STAND_IN_ATTACH    `descriptor`, or the results of successive calls of cudbgApiAttach, such as `0x28 0`
-//   STAND_IN_QUIRK     `crash` on loading, `novelties` among its events, or absurd `sizes` of tables or counts of `sms`
+//   STAND_IN_QUIRK     `crash` on loading, `no-context`, `novelties` among its events, or absurd `sizes` or `sms`
 #pragma once
 
 #include <cudadebugger.h>

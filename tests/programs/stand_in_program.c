@@ -132,7 +132,8 @@ int cuInit(unsigned flags) {
     if (pipe(attach_pipe) != 0)
         abort();
     start_thread("cuda-first", await_attach);
-    start_thread("cuda-EvtHandlr", await_events);
+    if (!has_quirk("no-context"))
+        start_thread("cuda-EvtHandlr", await_events);
 #ifndef WITHOUT_DESCRIPTOR
     if (attach_results && strcmp(attach_results, "descriptor") == 0)
         cudbgInitiateDebuggerAttachProcedureFd = attach_pipe[1];

@@ -1,7 +1,7 @@
 //! Collects wait statuses and records what they mean. What runs next is decided in `control`.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
@@ -17,6 +17,8 @@ use super::{Cause, HostAddress, Motion, Process, Registers, Result, Signal, Tid}
 const SYSCALL_STOP: Signal = Signal(libc::SIGTRAP | 0x80);
 /// The `si_code` of the stop at the first instruction of a signal handler that a step has entered.
 const TRAP_HANDLER_ENTERED: i32 = libc::SIGTRAP;
+/// The kernel takes a while to tear down a large context.
+const LONGEST_EXIT: Duration = Duration::from_secs(20);
 
 impl Process {
     /// Records every status that is there, without waiting.
@@ -27,6 +29,19 @@ impl Process {
             self.absorb(tid, status)?;
         }
         Ok(())
+    }
+
+    /// Whether every thread has begun to exit. If so, it waits for the end, which [`Self::poll`] then reports.
+    pub(crate) fn await_end_if_dying(&mut self) -> Result<bool> {
+        if self.tasks.values().any(|task| task.state != State::Exiting) {
+            return Ok(false);
+        }
+        let deadline = Instant::now() + LONGEST_EXIT;
+        while self.life == Life::Traced && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+            self.absorb_available()?;
+        }
+        Ok(true)
     }
 
     /// Waits for one status and records it.

@@ -49,6 +49,11 @@ impl Libcuda {
         self.address("cudbgReportDriverApiError")
     }
 
+    pub fn context_starts(&self) -> Vec<HostAddress> {
+        let names = ["cuDevicePrimaryCtxRetain", "cuCtxCreate_v2", "cuCtxCreate_v3", "cuCtxCreate_v4"];
+        names.into_iter().filter_map(|name| self.0.symbol(name)).collect()
+    }
+
     pub fn watch(&self, process: &mut Process, watching: Watching) -> Result<()> {
         self.set(process, "cudbgEnableLaunchBlocking", watching.blocks_launches.into())?;
         // Polling an event or a stream is no failure.

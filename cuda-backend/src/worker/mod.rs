@@ -100,6 +100,12 @@ fn done<T: Serialize>(value: T) -> Vec<u8> {
 
 fn answer(program: &mut Option<Program>, request: Request) -> Result<Vec<u8>> {
     let ended = || Error::Host { message: "the program has ended".into(), is_wrong_call: false };
+    // The driver can wait for ever for a program that is being killed.
+    if let (Request::Gpu(_), Some(Program { process, link: Some(_), .. })) = (&request, &mut *program)
+        && process.await_end_if_dying()?
+    {
+        return Err(ended());
+    }
     Ok(match request {
         Request::Start { start, host_only } => {
             done(program.insert(Program::start(&start, host_only)?).process.pid())
@@ -177,11 +183,21 @@ struct Program {
     /// Watched until it has loaded libcuda.
     linker: Option<Linker>,
     link: Option<Link>,
+    /// Watched instead of attaching to a driver that has no context.
+    context_starts: Vec<HostAddress>,
 }
 
 impl Program {
     fn new(process: Process, hold: Hold, host_only: bool) -> Self {
-        Self { process, hold, host_only, watching: Watching::default(), linker: None, link: None }
+        Self {
+            process,
+            hold,
+            host_only,
+            watching: Watching::default(),
+            linker: None,
+            link: None,
+            context_starts: Vec::new(),
+        }
     }
 
     fn start(start: &Start, host_only: bool) -> Result<Self> {
@@ -193,9 +209,20 @@ impl Program {
         if program.hold == Hold::Attached
             && let Some(libcuda) = program.find_libcuda()?
         {
-            program.attach_to_driver(libcuda)?;
+            let pid = program.process.pid();
+            match !host::driver_threads(pid).is_empty() && !host::has_context(pid) {
+                true => program.watch_for_a_context(&libcuda)?,
+                false => program.attach_to_driver(libcuda)?,
+            }
         }
         Ok(program)
+    }
+
+    /// Driver 580 never finishes a detach from a program without a context, and the next attach ends that
+    /// program. It has nothing on the GPU, so the driver is left alone.
+    fn watch_for_a_context(&mut self, libcuda: &Libcuda) -> Result<()> {
+        self.context_starts = libcuda.context_starts();
+        Ok(self.context_starts.iter().try_for_each(|&start| self.process.set_hook(start, true))?)
     }
 
     fn attach_to_driver(&mut self, libcuda: Libcuda) -> Result<()> {
@@ -247,6 +274,7 @@ impl Program {
                 host::Event::Hook { tid, address } => self.on_hook(tid, address)?,
                 host::Event::Stopped { cause: Cause::Exec(_), .. } => {
                     notices.extend(self.link.take().map(Link::abandon));
+                    self.context_starts.clear();
                     self.watch_linker()?;
                     Some(Notice::Host(event))
                 }
@@ -262,6 +290,11 @@ impl Program {
     }
 
     fn on_hook(&mut self, tid: Tid, address: HostAddress) -> Result<Option<Notice>> {
+        if self.context_starts.contains(&address) {
+            let reason = "the program had no context when warpscope attached, and is making one now. Detach, \
+                          and attach again";
+            return Ok(Some(Notice::GpuUnusable(tid, Error::GpuUnusable(reason.into()))));
+        }
         if let Some(link) =
             self.link.as_ref().filter(|link| link.libcuda.failure_hook().is_ok_and(|hook| hook == address))
         {

@@ -118,6 +118,8 @@ fn architectures(binaries: &[&Binary], driver: Option<Version>, gpus: &BTreeSet<
         let seen = format!("{} has code for {}", binary.name, binary.architectures());
         let seen = Finding::ok(CHECK, seen).at(binary.path);
         match gpus.iter().find(|&&sm| !binary.runs_on(sm, driver)) {
+            // cuFFT keeps its kernels elsewhere, and has only a token cubin.
+            Some(_) if binary.name.starts_with("libcufft") => {}
             Some(sm) => {
                 let needed = format!("sm_{sm}, or PTX for it that the driver is new enough to compile");
                 let fix = format!("build it with -arch=sm_{sm}, or install a build for this GPU");
