@@ -121,7 +121,7 @@ pub fn slot_offset(variable: DieId) -> u64 {
     FIRST_SLOT + variable.0 as u64 * SLOT_SIZE
 }
 
-/// The addresses of the `number`th shadow's JIT entry and image.
+/// The addresses of the `number`th shadow's JIT entry and image. A client can read an entry of any number.
 pub fn jit_entry(number: u64) -> (u64, u64) {
-    (JIT_ENTRIES + number * JIT_ENTRY_SIZE, IMAGES + number * STRIDE)
+    (JIT_ENTRIES + number * JIT_ENTRY_SIZE, IMAGES.saturating_add(number.saturating_mul(STRIDE)))
 }

@@ -137,6 +137,11 @@ fn a_huge_length_gets_a_bounded_reply() {
 }
 
 #[test]
+fn a_jit_entry_far_past_the_last_has_no_successor() {
+    for_a_dump_and_a_program(|client| assert!(client.ask(b"m20fffe0001000,20").starts_with('0')));
+}
+
+#[test]
 fn a_client_may_hang_up_within_a_packet() {
     let mut client = Client::of(&["--", &scenes(), "echo"]);
     client.socket.get_mut().write_all(b"$qSupp").unwrap();
