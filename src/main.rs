@@ -59,7 +59,7 @@ enum Command {
     Doctor(doctor::Options),
     /// Time a program's kernels, copies and NVTX ranges: a summary, and a timeline for Perfetto
     Trace(trace::Options),
-    /// Debug a real recorded bug in gdb, with no GPU
+    /// Debug a real recorded bug in gdb or the terminal view, with no GPU
     Demo(demo::Options),
     /// List the processes that use CUDA
     Ps(editor::ListOptions),

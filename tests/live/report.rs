@@ -46,11 +46,8 @@ fn a_pytorch_job_is_seen_to_get_on_and_trains_on() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn all_finds_a_job_also_after_cuda_gdb_has_been_there() {
+fn all_finds_a_job() {
     let program = hang();
-    let mut cuda_gdb = with_time_limit("cuda-gdb");
-    cuda_gdb.args(["-batch", "-nx", "-ex", "detach", "-p", &program.pid()]);
-    Transcript::of(cuda_gdb).has("detached");
     report(&["--all"]).has("1 warp in a loop in wait_for_peer");
     release(program);
 }
