@@ -38,6 +38,15 @@ pub fn has_context(pid: Tid) -> bool {
     driver_threads(pid).iter().any(|thread| thread.comm.starts_with("cuda-Evt"))
 }
 
+/// A thread that sleeps inside the kernel's driver is at work too: it may wait there for another process's lock.
+pub(crate) fn is_driver_busy(pid: Tid) -> bool {
+    let is_in_ioctl = |tid: i32| {
+        let call = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).unwrap_or_default();
+        call.split(' ').next().and_then(|number| number.parse().ok()) == Some(libc::SYS_ioctl)
+    };
+    driver_threads(pid).iter().any(|thread| thread.state != 'S' || is_in_ioctl(thread.pid))
+}
+
 fn all_processes() -> impl Iterator<Item = Process> {
     procfs::process::all_processes().into_iter().flatten().flatten()
 }

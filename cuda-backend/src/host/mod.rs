@@ -24,11 +24,11 @@ mod watch;
 
 pub use error::{HostError, Result};
 pub use files::{LoadedFile, auxv, auxv_value, map_section, mapped_files, path_in};
-pub(crate) use job::driver_threads;
 pub use job::{
     RANK_VARIABLES, cuda_processes, descendants, environment_of, has_context, is_our_library, members_of_job,
     rank_of,
 };
+pub(crate) use job::{driver_threads, is_driver_busy};
 pub use linker::Linker;
 pub use process::Process;
 pub use stacks::{Stack, StackFrame, Stacks};

@@ -11,14 +11,14 @@ use super::protocol::{HostRequest, Request};
 use super::{Event, Live};
 use crate::error::{Error, Result};
 use crate::host::{
-    self, Action, Cause, HostAddress, LoadedFile, Motion, Registers, Resume, Signal, Tid, driver_threads,
-    has_context,
+    self, Action, Cause, HostAddress, LoadedFile, Motion, Registers, Resume, Signal, Tid, has_context,
+    is_driver_busy,
 };
 use crate::worker::exits_of;
 
 const WAITING_MESSAGE: &str = "CUDA_DEVICE_WAITS_ON_EXCEPTION is set";
 const CONTEXT_ENDS: [&str; 3] = ["cuCtxDestroy", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxRelease"];
-/// Driver 580 noticed within 1 ms.
+/// With the GPU to itself, driver 580 noticed within 1 ms.
 const HOLD: Duration = Duration::from_millis(10);
 /// On a busy machine the driver's thread may still be waiting for a processor.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
@@ -191,8 +191,7 @@ impl Guard {
     }
 
     fn end_hold(&mut self) -> Result<()> {
-        let is_driver_busy = driver_threads(self.live.pid()).iter().any(|thread| thread.state != 'S');
-        if is_driver_busy && self.held[0].since.elapsed() < LONGEST_HOLD {
+        if is_driver_busy(self.live.pid()) && self.held[0].since.elapsed() < LONGEST_HOLD {
             self.held[0].until += HOLD;
             return Ok(());
         }
