@@ -1,7 +1,6 @@
 //! `warpscope gdb`: the user's own gdb, connected to a server in this process.
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -117,7 +116,7 @@ pub async fn start(
         () = serving => gdb.wait().await?,
         signal = crate::serve::termination() => return Ok(ExitCode::from(128 + signal?)),
     };
-    let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
+    let code = crate::launch::status_of(status);
     let failure = batch.filter(|_| code == 0).and_then(|batch| batch.failure(&server));
     Ok(ExitCode::from(match failure {
         _ if server.gpu_was_unusable() => CANNOT_DEBUG,
