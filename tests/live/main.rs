@@ -10,6 +10,7 @@ mod endurance;
 #[path = "../support/inspection.rs"]
 mod inspection;
 mod launch;
+mod libraries;
 mod python;
 mod recording;
 mod report;

@@ -1,0 +1,14 @@
+"""A lookup that torch.compile turns into a Triton kernel, with an index that is out of bounds."""
+
+import torch
+
+
+@torch.compile
+def look_up(table: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    return table[indices] * 2
+
+
+table, indices = torch.ones(100, device="cuda"), torch.arange(64, device="cuda")
+print(f"sum={look_up(table, indices).sum():g}", flush=True)
+indices[37] = 100
+print(look_up(table, indices).sum())
