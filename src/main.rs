@@ -10,6 +10,7 @@ mod inject;
 mod launch;
 mod listen;
 mod log;
+mod manual;
 mod record;
 mod report;
 mod run;
@@ -30,7 +31,7 @@ use warpscope_debugger::backend::worker;
 use warpscope_debugger::doctor::{PROBE_COMMAND, Subject, run_probe};
 
 #[derive(Parser)]
-#[command(version, about = "A CUDA debugger for stock gdb")]
+#[command(version, about = "A CUDA debugger for stock gdb", after_long_help = manual::EPILOGUE)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -65,6 +66,13 @@ enum Command {
     Ps(editor::ListOptions),
     /// Print the Python script with the `cuda` commands, for a gdb that an editor starts
     GdbScript,
+    /// Print the man page
+    Man(manual::ManOptions),
+    /// Print the script that lets a shell complete warpscope's commands and flags
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+    },
     #[command(name = worker::COMMAND, hide = true)]
     Worker { socket: i32 },
     #[command(name = PROBE_COMMAND, hide = true)]
@@ -81,7 +89,8 @@ fn main() -> ExitCode {
     }
     // These tell of an unusable GPU as they go, and end with only a status.
     let tells_by_itself = matches!(command, Command::Gdb(_) | Command::Serve(_) | Command::Check(_));
-    let log = log.or_else(|| std::env::var_os("WARPSCOPE_LOG").map(PathBuf::from));
+    let log =
+        log.or_else(|| std::env::var_os("WARPSCOPE_LOG").filter(|path| !path.is_empty()).map(PathBuf::from));
     match log.map_or(Ok(()), log::start).and_then(|()| run(command)) {
         Ok(status) if tells_by_itself && status == status::CANNOT_DEBUG.into() => {
             doctor::explain(&subject, &Error::GpuUnusable(String::new()));
@@ -111,6 +120,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Demo(options) => block_on(demo::run(options)),
         Command::Ps(options) => editor::list_processes(options),
         Command::GdbScript => editor::print_script(),
+        Command::Man(options) => manual::man(options),
+        Command::Completions { shell } => manual::completions(shell),
         Command::Worker { socket } => worker::run(socket).map(|()| ExitCode::SUCCESS).map_err(Into::into),
         Command::Probe { task, libcuda } => {
             run_probe(&task, libcuda.as_deref()).map(|()| ExitCode::SUCCESS).map_err(anyhow::Error::msg)
