@@ -90,8 +90,7 @@ pub async fn start(
     if let Some(missing) = client.script.first() {
         return Err(WrongCall(format!("{}: no such file of gdb commands", missing.display())).into());
     }
-    // Ctrl-C reaches gdb too, which passes it on.
-    let _interrupts = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
+    let (mut interrupts, _quits) = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
     let settings = Settings { host_only, streams: Streams::Inherited, gdb_has_arguments: true };
     let mut server = Server::new(Some(target), settings)?;
     server.warning().inspect(|warning| eprintln!("warpscope: warning: {warning}"));
@@ -105,6 +104,13 @@ pub async fn start(
         format!("cannot start {}. Install gdb 13 or newer, or name one with --gdb", client.gdb.display())
     })?;
 
+    // A terminal's SIGINT reaches gdb too, but one from `kill` does not.
+    let interrupter = server.interrupter();
+    let interrupting = async {
+        while interrupts.recv().await.is_some() {
+            interrupter.notify_one();
+        }
+    };
     let serving = async {
         while let Ok((socket, _)) = listener.accept().await {
             let (input, output) = socket.into_split();
@@ -114,6 +120,7 @@ pub async fn start(
     let status = tokio::select! {
         status = gdb.wait() => status?,
         () = serving => gdb.wait().await?,
+        () = interrupting => gdb.wait().await?,
         signal = crate::serve::termination() => return Ok(ExitCode::from(128 + signal?)),
     };
     let code = crate::launch::status_of(status);

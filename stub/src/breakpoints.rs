@@ -118,7 +118,11 @@ impl Inferior {
                 self.jit.is_watched = conditions.is_some()
             }
             (Region::Real, conditions, Some(live)) => {
-                live.set_host_breakpoint(HostAddress(address), conditions.is_some())?
+                match live.set_host_breakpoint(HostAddress(address), conditions.is_some()) {
+                    // gdb would refuse to resume, and only a resume can tell it of the end.
+                    Err(_) if live.has_ended() => {}
+                    result => result?,
+                }
             }
             _ => return Err(Error::ReadOnly),
         }

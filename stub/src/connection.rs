@@ -56,6 +56,7 @@ pub async fn serve_in_view(
     mut output: impl AsyncWrite + Unpin,
     onlooker: &mut impl Onlooker,
 ) -> io::Result<()> {
+    let interrupts = server.interrupter();
     let mut connection = Connection {
         server,
         engine: Engine::default(),
@@ -80,6 +81,9 @@ pub async fn serve_in_view(
                     has_news = true;
                     buffer[..count].iter().filter_map(|&byte| decoder.push(byte)).for_each(|input| connection.receive(input));
                 }
+            },
+            () = interrupts.notified() => if connection.server.is_under_way {
+                connection.receive(Input::Interrupt);
             },
             goes_on = onlooker.has_question() => match goes_on {
                 true => onlooker.look(connection.server.scene()),

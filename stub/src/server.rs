@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use tempfile::TempDir;
+use tokio::sync::Notify;
 use warpscope_debugger::backend::host::{Exit, Launch, Signal, Streams, path_in};
 use warpscope_debugger::{Error, Result, Target};
 
@@ -51,6 +52,7 @@ pub struct Server {
     pub(crate) is_under_way: bool,
     /// How many requests may have moved the program.
     pub(crate) moves: u64,
+    pub(crate) interrupts: Rc<Notify>,
 }
 
 impl Server {
@@ -88,7 +90,13 @@ impl Server {
             last_exit: None,
             is_under_way: false,
             moves: 0,
+            interrupts: Rc::default(),
         })
+    }
+
+    /// `notify_one` on this acts as the client's Ctrl-C if the program is running, and otherwise does nothing.
+    pub fn interrupter(&self) -> Rc<Notify> {
+        self.interrupts.clone()
     }
 
     /// The file that gdb should take the host's symbols from.

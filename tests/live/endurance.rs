@@ -66,6 +66,18 @@ fn a_job_finishes_after_each_signal_to_warpscope_gdb() {
     outlives_gdb(|session, _| killpg(pid_of(session), Signal::SIGKILL).unwrap());
 }
 
+#[test]
+#[ignore = "needs a GPU"]
+fn a_job_finishes_after_sigint_to_warpscope_alone_has_ended_a_continue() {
+    let program = hang();
+    let _watchdog = watchdog(&program, 15);
+    // A SIGINT before the program runs again would be dropped, as at a prompt.
+    let keep_interrupting = "python import os; \
+                             os.system('(while kill -INT %d; do sleep 0.5; done) >/dev/null 2>&1 &' % os.getppid())";
+    debug(&["--pid", &program.pid()], &[(keep_interrupting, ""), ("continue", "received signal SIGINT")]);
+    release(program);
+}
+
 fn outlives_server(end: impl Fn(&Background, &UnixStream)) {
     let program = hang();
     let _watchdog = watchdog(&program, 15);
@@ -102,9 +114,7 @@ fn a_job_finishes_after_the_server_is_interrupted() {
 #[ignore = "needs a GPU"]
 fn a_program_that_is_killed_while_stopped_ends_the_debugging() {
     let program = hang();
-    let kill_it = "python import os, select; pid = gdb.selected_inferior().pid; end = os.pidfd_open(pid); \
-                   os.kill(pid, 9); select.select([end], [], [], 10)";
-    let ending = [("bt", "hang.cu:"), (kill_it, ""), ("continue", "terminated with signal SIGKILL")];
+    let ending = [("bt", "hang.cu:"), (KILL_THE_PROGRAM, ""), ("continue", "terminated with signal SIGKILL")];
     let attached = converse(warpscope_gdb(&gdbs()[0]), &ending, &["--pid", &program.pid()]);
     assert_eq!(attached.lacks("panicked").status, Some(0));
     let dialogue = [&[("break exchange", ""), ("run", "hit Breakpoint 1")][..], &ending].concat();

@@ -175,7 +175,7 @@ fn an_attached_job_lives_through_malformed_packets_and_a_dropped_socket() {
 #[test]
 #[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
 fn a_program_that_is_killed_while_stopped_ends_the_debugging() {
-    let kill = ("python import os; os.kill(gdb.selected_inferior().pid, 9)", "");
+    let kill = (KILL_THE_PROGRAM, "");
     let ending = ("continue", "terminated with signal SIGKILL");
     let driver = Driver::new(DRIVER_580);
     let program = driver.start("load init wait");

@@ -92,6 +92,22 @@ fn an_attached_program_outlives_gdb() {
 }
 
 #[test]
+fn sigint_to_warpscope_alone_interrupts_a_script_and_lets_the_program_go() {
+    let mut program = echoing_program();
+    let mut command = Command::new(binary());
+    add_commands(command.arg("gdb"), [r#"dprintf checkpoint,"passed %d\n",value"#, "continue"]);
+    let mut session = Job::start(command.args(["--pid", &program.pid.to_string()]));
+    session.wait_for("Dprintf 1 at");
+    program.type_line("first");
+    program.wait_for("heard first");
+    session.signal(Signal::SIGINT);
+    session.wait_for("received signal SIGINT");
+    session.finish();
+    program.type_line("end");
+    assert_eq!(program.finish().status, Some(1));
+}
+
+#[test]
 fn leaving_gdb_lets_an_attached_program_go() {
     let mut program = echoing_program();
     debug(&["--pid", &program.pid.to_string()], &[("break checkpoint", "scenes.c"), ("bt", "main (")]);

@@ -12,6 +12,9 @@ pub const WORKLOADS: &str = "tests/workloads";
 /// Ends a test that hangs. No test waits for it.
 const TIME_LIMIT: &str = "100";
 const MARK: &str = "@@@ ";
+/// A gdb command that returns once the program is dead.
+pub const KILL_THE_PROGRAM: &str = "python import os, select; pid = gdb.selected_inferior().pid; \
+                                    end = os.pidfd_open(pid); os.kill(pid, 9); select.select([end], [], [], 10)";
 
 /// `scripts/gpu-test` runs the tests on a machine that did not build them.
 pub fn binary() -> PathBuf {

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 
 use super::Live;
 use super::protocol::{HostRequest, Request};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::{HostAddress, Registers, Resume, Signal, Stacks, Thread, Tid, Watchpoint};
 
 impl Live {
@@ -14,6 +14,11 @@ impl Live {
 
     pub fn threads(&self) -> Result<Vec<Thread>> {
         self.ask_host(HostRequest::Threads)
+    }
+
+    /// It can be killed at any time, also while it is stopped.
+    pub fn has_ended(&self) -> bool {
+        self.threads().map_or_else(|error| matches!(error, Error::Host { .. }), |threads| threads.is_empty())
     }
 
     pub fn host_stacks(&self) -> Result<Stacks> {
