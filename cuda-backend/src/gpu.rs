@@ -77,6 +77,10 @@ pub trait Gpu {
         Vec::new()
     }
 
+    fn count_loaded_sections(&self, module: ModuleId) -> usize {
+        self.loaded_sections(module).len()
+    }
+
     fn warps(&self) -> Result<Warps>;
 
     fn grid(&self, grid: GridId) -> Result<Grid>;

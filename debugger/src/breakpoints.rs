@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use warpscope_backend::{DeviceId, Live, ModuleId, Pc};
 
 use crate::Result;
-use crate::code::{CodeAddress, CubinId};
+use crate::code::CodeAddress;
 use crate::session::Session;
 use crate::spot::Spot;
 
@@ -94,9 +94,7 @@ impl Session {
             spots.into_iter().map(|(spot, mode)| (spot, mode, BTreeSet::new())).collect();
         self.breakpoints.wanted.clear();
         let modules: Vec<ModuleId> = self.gpu().modules().iter().map(|module| module.id).collect();
-        if !self.breakpoints.spots.is_empty() {
-            self.bind_spots(&self.own_cubins(&modules));
-        }
+        self.bind_spots(&modules);
         self.arm_breakpoints();
     }
 
@@ -105,7 +103,11 @@ impl Session {
         self.breakpoints.spots.iter().map(|(_, _, addresses)| addresses)
     }
 
-    pub(crate) fn bind_spots(&mut self, cubins: &[CubinId]) {
+    pub(crate) fn bind_spots(&mut self, modules: &[ModuleId]) {
+        if self.breakpoints.spots.is_empty() {
+            return;
+        }
+        let cubins = self.own_cubins(modules);
         let mut spots = std::mem::take(&mut self.breakpoints.spots);
         for (spot, mode, bound) in &mut spots {
             let found: Vec<_> = cubins.iter().flat_map(|&cubin| self.addresses_of(spot, cubin)).collect();

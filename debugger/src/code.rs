@@ -1,5 +1,6 @@
 //! The cubins of a program, and where each is loaded. A module is read only when it is first needed.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
@@ -31,6 +32,8 @@ pub(crate) struct Code {
     by_image: HashMap<Bytes, CubinId>,
     /// `None` for a module whose image cannot be read.
     modules: BTreeMap<ModuleId, Option<Loaded>>,
+    /// Where the last search through all modules ended. The next lane mostly stands in the same one.
+    last_found: Option<ModuleId>,
 }
 
 impl Code {
@@ -41,15 +44,15 @@ impl Code {
     pub fn add(&mut self, image: Bytes) -> Option<CubinId> {
         // A fatbin pads its images, and the driver's copy may or may not keep the padding.
         let key = image.slice(..image.iter().rposition(|&byte| byte != 0)?);
-        if let Some(&known) = self.by_image.get(&key) {
-            return Some(known);
-        }
+        let slot = match self.by_image.entry(key) {
+            Entry::Occupied(known) => return Some(*known.get()),
+            Entry::Vacant(slot) => slot,
+        };
         let cubin =
             Cubin::parse(image).inspect_err(|error| tracing::warn!("skipped a cubin: {error}")).ok()?;
         let id = CubinId(self.cubins.len() as u32);
         self.cubins.push(Rc::new(cubin));
-        self.by_image.insert(key, id);
-        Some(id)
+        Some(*slot.insert(id))
     }
 
     pub fn forget(&mut self, module: ModuleId) {
@@ -74,14 +77,18 @@ impl Code {
     fn placement(&mut self, gpu: &dyn Gpu, module: ModuleId) -> Option<(CubinId, &Placement)> {
         let loaded = self.modules.get_mut(&module)?.as_mut()?;
         let cubin = &self.cubins[loaded.cubin.0 as usize];
-        let sections = gpu.loaded_sections(module);
-        if loaded.placement.as_ref().is_none_or(|(covered, _)| *covered != sections.len()) {
-            // A module's data can be loaded as late as its first function, so the image is read again.
-            let mut placement = Placement::read(cubin, &gpu.image(module, Image::Relocated).ok()?).ok()?;
-            for &(section, address) in &sections {
-                placement.place_section(cubin, section, address.0);
+        let covered = loaded.placement.as_ref().map(|(covered, _)| *covered);
+        if covered != Some(gpu.count_loaded_sections(module)) {
+            // A module's data can be loaded as late as its first function, so the image is read until then.
+            if covered.unwrap_or(0) == 0 {
+                let image = gpu.image(module, Image::Relocated).ok()?;
+                loaded.placement = Some((0, Placement::read(cubin, &image).ok()?));
             }
-            loaded.placement = Some((sections.len(), placement));
+            let (covered, placement) = loaded.placement.as_mut()?;
+            for (section, address) in gpu.loaded_sections(module).into_iter().skip(*covered) {
+                placement.place_section(cubin, section, address.0);
+                *covered += 1;
+            }
         }
         loaded.placement.as_ref().map(|(_, placement)| (loaded.cubin, placement))
     }
@@ -102,17 +109,22 @@ impl Code {
         pc: Pc,
         likely: Option<ModuleId>,
     ) -> Option<(ModuleId, CodeAddress)> {
-        if let Some(found) = likely.and_then(|module| self.resolve_in(gpu, module, pc)) {
+        let is_on_device = |module: &ModuleId| {
+            self.modules.get(module).and_then(Option::as_ref).is_some_and(|loaded| loaded.device == device)
+        };
+        let mut guesses = likely.into_iter().chain(self.last_found.filter(is_on_device));
+        if let Some(found) = guesses.find_map(|module| self.resolve_in(gpu, module, pc)) {
             return Some(found);
         }
         let mut candidates = gpu.modules();
         candidates.retain(|module| module.context.device == device);
         candidates
             .sort_by_key(|m| (Some(m.id) != likely, !self.modules.contains_key(&m.id), !m.is_system, m.size));
-        candidates.into_iter().find_map(|module| {
+        let found = candidates.into_iter().find_map(|module| {
             self.cubin_of(gpu, module)?;
             self.resolve_in(gpu, module.id, pc)
-        })
+        });
+        found.inspect(|&(module, _)| self.last_found = Some(module))
     }
 
     fn resolve_in(&mut self, gpu: &dyn Gpu, module: ModuleId, pc: Pc) -> Option<(ModuleId, CodeAddress)> {

@@ -9,7 +9,7 @@ use warpscope_backend::{Dim3, GridId, Live, Warp};
 
 use crate::Result;
 use crate::code::CodeAddress;
-use crate::run::Step;
+use crate::plan::Step;
 use crate::session::Session;
 
 #[derive(Clone, Default)]

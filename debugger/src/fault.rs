@@ -110,9 +110,7 @@ impl Lane<'_> {
     /// The lane's callers are those of an earlier `pc` only while it has not returned from that function.
     fn stack_at(&self, pc: Pc) -> Result<Vec<Place>> {
         let Some(address) = self.address_of(pc) else { return Ok(Vec::new()) };
-        let function_of = |at: crate::CodeAddress| {
-            Some((at.cubin, self.session.cubin(at.cubin)?.function_at(at.offset)?.range.start))
-        };
+        let function_of = |at| self.session.function_start(at);
         let frames = self.frames()?;
         let callers = frames
             .iter()

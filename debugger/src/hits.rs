@@ -11,7 +11,7 @@ use crate::Result;
 use crate::breakpoints::Mode;
 use crate::code::CodeAddress;
 use crate::lane::GpuThread;
-use crate::run::{Condition, Stop};
+use crate::plan::{Condition, Stop};
 use crate::session::{Session, block_of, launch_order};
 
 #[derive(Clone, Default)]
@@ -63,7 +63,8 @@ impl Session {
     /// The next hit in any warp, in the order of blocks and threads.
     pub(crate) fn next_hit(&mut self, condition: Condition) -> Result<Option<Stop>> {
         let warps = self.gpu().warps()?;
-        let mut arrived: Vec<&Warp> = warps.values().filter(|warp| self.has_arrived(warp)).collect();
+        let is_waiting = |warp: &&Warp| self.has_arrived(warp) && self.untested_lanes(warp) > 0;
+        let mut arrived: Vec<&Warp> = warps.values().filter(is_waiting).collect();
         arrived.sort_by_key(|warp| launch_order(warp));
         arrived.into_iter().find_map(|warp| self.next_hit_in(warp, None, condition).transpose()).transpose()
     }

@@ -7,7 +7,7 @@ use warpscope_backend::{LaneMask, Memory, WarpId};
 
 use crate::hits::Hits;
 use crate::lane::GpuThread;
-use crate::run::{Condition, Progress, Resume, Stop};
+use crate::plan::{Condition, Progress, Resume, Stop};
 use crate::session::Session;
 use crate::{Error, Result};
 

@@ -1,18 +1,17 @@
 //! Runs a live program until something stops it, one short piece of work at a time.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::rc::Rc;
 
-use warpscope_backend::host::{self, Action, Cause, Exit, HostAddress, Motion, Tid};
-use warpscope_backend::warps::{Direction, Transition};
-use warpscope_backend::{Event, Gpu, LaneMask, Live, ModuleId, Pc};
+use warpscope_backend::host::{self, Cause, Exit, HostAddress, Tid};
+use warpscope_backend::warps::Transition;
+use warpscope_backend::{Event, Gpu, LaneMask, Live, Pc};
 
-use crate::code::CodeAddress;
 use crate::coverage::Coverage;
 use crate::fault::FaultReport;
 use crate::hits::Hits;
-use crate::lane::{GpuThread, Lane};
+use crate::lane::GpuThread;
+use crate::plan::{Condition, Progress, Resume, Step, Stop};
 use crate::session::Session;
 use crate::solo::Goals;
 use crate::{Error, Result};
@@ -20,88 +19,6 @@ use crate::{Error, Result};
 /// How many operations the warp in focus gets by itself before the whole GPU runs. More would keep other
 /// warps in place through longer loops, at tens of milliseconds each.
 const SOLO_OPERATIONS: u32 = 32;
-
-#[derive(Clone, Debug)]
-pub enum Step {
-    Instruction,
-    /// Until the lane is outside these addresses.
-    Range(Range<CodeAddress>),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Resume {
-    /// `None` keeps the host stopped.
-    pub host: Option<host::Resume>,
-    /// Whether the whole GPU may run. Otherwise only the warp in focus does, and only if it leads.
-    pub whole_gpu: bool,
-    pub focus: Option<GpuThread>,
-    /// Whether the warp in focus runs first, by itself.
-    pub focus_leads: bool,
-    /// A step of the lane in focus.
-    pub step: Option<Step>,
-    /// Stop when the lane in focus exits.
-    pub until_exit: bool,
-    /// Only a recording can go backwards.
-    pub direction: Direction,
-}
-
-impl Resume {
-    /// Lets the host and the whole GPU run.
-    pub fn everything() -> Self {
-        Self {
-            host: Some(host::Resume { actions: Vec::new(), others: true }),
-            whole_gpu: true,
-            ..Self::default()
-        }
-    }
-
-    /// The same, and a host thread that has stopped for a signal gets it.
-    pub fn everything_after(stop: &Stop) -> Self {
-        let mut plan = Self::everything();
-        if let (Stop::Host(tid, Cause::Signal(signal)), Some(host)) = (stop, &mut plan.host) {
-            host.actions.push((*tid, Action { motion: Motion::Continue, signal: Some(*signal) }));
-        }
-        plan
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Stop {
-    Host(Tid, Cause),
-    Breakpoint(GpuThread, CodeAddress),
-    Stepped(GpuThread),
-    /// The lane in focus has left its kernel.
-    LaneExited(GpuThread),
-    /// `break_on_launch`.
-    Launch(GpuThread),
-    /// With a sentence on the call that failed.
-    ApiFailure(Tid, String),
-    /// `__brkpt()`.
-    Trap(GpuThread),
-    Fault(FaultReport),
-    GpuUnusable(Tid, Error),
-    /// A recording has no more in this direction.
-    EndOfRecording(Direction),
-    /// Every thread that was resumed has exited.
-    NothingRunning,
-    Exited(Exit),
-}
-
-#[derive(Debug)]
-pub enum Progress {
-    Working,
-    /// Nothing to do until the program's event source is readable.
-    Waiting,
-    /// The program waits until the next call, so that breakpoints can be set in the new code.
-    CodeChanged {
-        loaded: Vec<ModuleId>,
-    },
-    Warning(String),
-    Stopped(Stop),
-}
-
-/// Whether a lane that has reached a breakpoint stops there.
-pub type Condition<'a> = &'a dyn Fn(&Lane, CodeAddress) -> bool;
 
 #[derive(Default)]
 pub(crate) struct Control {
@@ -265,7 +182,7 @@ impl Session {
                     self.code.borrow_mut().forget(module);
                     self.breakpoints.forget_module(module);
                 }
-                self.bind_spots(&self.own_cubins(&loaded));
+                self.bind_spots(&loaded);
                 self.arm_breakpoints();
                 // The context may already be too far gone to answer.
                 match ends_context.then(|| self.look_for_hidden_fault().ok().flatten()).flatten() {
@@ -390,11 +307,12 @@ impl Session {
         let is_stuck = |warp: &&warpscope_backend::Warp| {
             !warp.is_broken && self.breakpoints.at((warp.id.device, warp.pc())).is_some()
         };
-        if let Some(warp) = self.stepped.iter().filter_map(|id| warps.get(id)).find(is_stuck) {
-            self.move_warp(live, warp, warp.leader(), Some(&Step::Instruction), &|_| false)?;
+        let stuck = self.stepped.iter().filter_map(|id| warps.get(id)).find(is_stuck).cloned();
+        drop(warps);
+        if let Some(warp) = stuck {
+            self.move_warp(live, &warp, warp.leader(), Some(&Step::Instruction), &|_| false)?;
             return Ok(Some(Progress::Working));
         }
-        drop(warps);
         if self.prime(live)? {
             return Ok(Some(Progress::Working));
         }

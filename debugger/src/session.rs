@@ -131,6 +131,12 @@ impl Session {
         self.code.borrow().cubin(id)
     }
 
+    /// The first instruction of the function that `address` lies in.
+    pub fn function_start(&self, address: CodeAddress) -> Option<CodeAddress> {
+        let offset = self.cubin(address.cubin)?.function_at(address.offset)?.range.start;
+        Some(CodeAddress { offset, ..address })
+    }
+
     /// `None` if the module's image cannot be read.
     pub fn cubin_of(&self, module: Module) -> Option<CubinId> {
         self.code.borrow_mut().cubin_of(self.gpu(), module)
@@ -138,7 +144,12 @@ impl Session {
 
     /// The cubins of those of `modules` that are the program's own, read now if they are new.
     pub fn own_cubins(&self, modules: &[ModuleId]) -> Vec<CubinId> {
-        let own = self.gpu().modules().into_iter().filter(|m| !m.is_system && modules.contains(&m.id));
+        // Most events are for a function that was loaded lazily, and name no module.
+        if modules.is_empty() {
+            return Vec::new();
+        }
+        let wanted: HashSet<_> = modules.iter().collect();
+        let own = self.gpu().modules().into_iter().filter(|m| !m.is_system && wanted.contains(&m.id));
         own.filter_map(|module| self.cubin_of(module)).collect()
     }
 

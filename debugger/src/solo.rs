@@ -11,7 +11,7 @@ use crate::breakpoints::Site;
 use crate::code::CodeAddress;
 use crate::frontier::{Company, frontier};
 use crate::lane::Lane;
-use crate::run::{Resume, Step};
+use crate::plan::{Resume, Step};
 use crate::session::Session;
 
 /// Temporary breakpoints.

@@ -10,7 +10,7 @@ use warpscope_backend::warps::Direction;
 use crate::code::CodeAddress;
 use crate::lane::{GpuThread, Lane};
 use crate::place::Place;
-use crate::run::{Condition, Progress, Resume, Step, Stop};
+use crate::plan::{Condition, Progress, Resume, Step, Stop};
 use crate::session::Session;
 use crate::{Error, Result};
 

@@ -312,9 +312,7 @@ impl Inferior {
             _ => None,
         };
         let until_exit = focus.is_some() && self.breakpoints.is_inserted(ROOT_RETURN);
-        let function_of = |at: CodeAddress| {
-            Some((at.cubin, self.session.cubin(at.cubin)?.function_at(at.offset)?.range.start))
-        };
+        let function_of = |at| self.session.function_start(at);
         let on_stack: Vec<_> = stack.iter().filter_map(|&pc| function_of(layout::code_at(pc)?)).collect();
         let is_plain =
             |at: &CodeAddress| self.breakpoints.mode(layout::code_address(*at)) == Mode::OncePerLaunch;

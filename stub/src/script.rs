@@ -120,14 +120,8 @@ impl Inferior {
     }
 
     fn sass_at(&self, address: CodeAddress) -> String {
-        let start = self
-            .session
-            .cubin(address.cubin)
-            .and_then(|cubin| Some(cubin.function_at(address.offset)?.range.start));
-        self.session.sass_at(
-            address,
-            layout::code_address(CodeAddress { offset: start.unwrap_or(address.offset), ..address }),
-        )
+        let start = self.session.function_start(address).unwrap_or(address);
+        self.session.sass_at(address, layout::code_address(start))
     }
 
     pub fn take_hints(&mut self, hints: Hints) {

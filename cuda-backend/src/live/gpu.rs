@@ -173,6 +173,10 @@ impl Gpu for Live {
         })
     }
 
+    fn count_loaded_sections(&self, module: ModuleId) -> usize {
+        self.inbox.borrow().modules.get(&module).map_or(0, |known| known.function_count as usize)
+    }
+
     fn warps(&self) -> Result<Warps> {
         self.suspend_gpu()?;
         if !self.gpu.warps_are_current.get() {

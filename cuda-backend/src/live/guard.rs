@@ -11,8 +11,7 @@ use super::protocol::{HostRequest, Request};
 use super::{Event, Live};
 use crate::error::{Error, Result};
 use crate::host::{
-    self, Action, Cause, HostAddress, LoadedFile, Motion, Registers, Resume, Signal, Tid, has_context,
-    is_driver_busy,
+    self, Action, Cause, HostAddress, LoadedFile, Motion, Registers, Resume, Signal, Tid, is_driver_busy,
 };
 use crate::worker::exits_of;
 
@@ -107,15 +106,9 @@ impl Guard {
     pub fn advance(&mut self) -> Result<Option<Alarm>> {
         match self.work() {
             // The process can be killed at any time.
-            Err(_) if self.has_ended() => Ok(Some(Alarm::Gone)),
+            Err(_) if self.live.has_ended() => Ok(Some(Alarm::Gone)),
             result => result,
         }
-    }
-
-    fn has_ended(&self) -> bool {
-        self.live
-            .threads()
-            .map_or_else(|error| matches!(error, Error::Host { .. }), |threads| threads.is_empty())
     }
 
     fn work(&mut self) -> Result<Option<Alarm>> {
@@ -200,8 +193,8 @@ impl Guard {
         self.resume(Some((tid, signal)))
     }
 
-    /// Attaches to the driver if there is a context, and leaves the host stopped. A signal that is returned has been kept from the
-    /// process, and a detach does not deliver it.
+    /// Attaches to the driver if there is a context, and leaves the host stopped. A signal that is returned
+    /// has been kept from the process, and a detach does not deliver it.
     pub fn take_over(self) -> Result<(Live, Option<Signal>)> {
         self.live.stop_host()?;
         let mut held: Vec<_> = self.held.iter().map(|held| (held.tid, held.signal)).collect();
@@ -219,9 +212,7 @@ impl Guard {
         self.set_hooks([&[self.print][..], &self.context_ends].concat(), false)?;
         // A thread that a signal has interrupted may hold a lock that the attach needs.
         let ending = held.iter().find(|(_, signal)| signal.is_none_or(|signal| CRASHES.contains(&signal.0)));
-        if has_context(self.live.pid()) {
-            self.live.ask::<()>(Request::TakeOver(ending.map(|&(tid, _)| tid)))?;
-        }
+        self.live.ask::<()>(Request::TakeOver(ending.map(|&(tid, _)| tid)))?;
         Ok((self.live, held.iter().filter_map(|&(_, signal)| signal).find(|signal| signal.0 == libc::SIGINT)))
     }
 }

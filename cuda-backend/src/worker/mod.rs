@@ -6,6 +6,7 @@
 mod events;
 mod handshake;
 mod link;
+mod program;
 
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, FromRawFd, RawFd};
@@ -19,12 +20,13 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use serde::Serialize;
 
-use self::handshake::Libcuda;
 use self::link::Link;
+pub(crate) use self::program::exits_of;
+use self::program::{Hold, Program};
 use crate::driver::event_signal;
 use crate::error::{Error, Result};
-use crate::host::{self, Cause, HostAddress, Linker, LoadedFile, Process, Tid};
-use crate::live::protocol::{self, GpuRequest, HostRequest, Message, Notice, Request, Start, Watching};
+use crate::host::{self, Process};
+use crate::live::protocol::{self, GpuRequest, HostRequest, Message, Notice, Request};
 
 /// The hidden subcommand that makes the binary a worker. The number of its socket follows.
 pub const COMMAND: &str = "__worker";
@@ -166,175 +168,4 @@ fn answer_host(process: &mut Process, request: HostRequest) -> Vec<u8> {
         HostRequest::Proceed => reply(process.proceed()),
         HostRequest::Stop => reply(process.stop()),
     }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Hold {
-    Launched,
-    Attached,
-    Guarding,
-}
-
-struct Program {
-    process: Process,
-    hold: Hold,
-    host_only: bool,
-    watching: Watching,
-    /// Watched until it has loaded libcuda.
-    linker: Option<Linker>,
-    link: Option<Link>,
-    /// Watched instead of attaching to a driver that has no context.
-    context_starts: Vec<HostAddress>,
-}
-
-impl Program {
-    fn new(process: Process, hold: Hold, host_only: bool) -> Self {
-        Self {
-            process,
-            hold,
-            host_only,
-            watching: Watching::default(),
-            linker: None,
-            link: None,
-            context_starts: Vec::new(),
-        }
-    }
-
-    fn start(start: &Start, host_only: bool) -> Result<Self> {
-        let mut program = match start {
-            Start::Launch(launch) => Self::new(Process::launch(launch)?, Hold::Launched, host_only),
-            Start::Attach(pid) => Self::new(Process::attach(*pid)?, Hold::Attached, host_only),
-        };
-        program.watch_linker()?;
-        if program.hold == Hold::Attached
-            && let Some(libcuda) = program.find_libcuda()?
-        {
-            let pid = program.process.pid();
-            match !host::driver_threads(pid).is_empty() && !host::has_context(pid) {
-                true => program.watch_for_a_context(&libcuda)?,
-                false => program.attach_to_driver(libcuda)?,
-            }
-        }
-        Ok(program)
-    }
-
-    /// Driver 580 never finishes a detach from a program without a context, and the next attach ends that
-    /// program. It has nothing on the GPU, so the driver is left alone.
-    fn watch_for_a_context(&mut self, libcuda: &Libcuda) -> Result<()> {
-        self.context_starts = libcuda.context_starts();
-        Ok(self.context_starts.iter().try_for_each(|&start| self.process.set_hook(start, true))?)
-    }
-
-    fn attach_to_driver(&mut self, libcuda: Libcuda) -> Result<()> {
-        self.link = Some(handshake::attach(&mut self.process, libcuda)?);
-        self.watch_exit()
-    }
-
-    fn take_over(&mut self, held: Option<Tid>) -> Result<()> {
-        self.process.hold(held);
-        Libcuda::find(self.process.pid())?.map_or(Ok(()), |libcuda| self.attach_to_driver(libcuda))
-    }
-
-    fn watch_linker(&mut self) -> Result<()> {
-        self.linker = Linker::find(&self.process).filter(|_| !self.host_only);
-        Ok(self.linker.iter().try_for_each(|linker| self.process.set_hook(linker.hook, true))?)
-    }
-
-    /// Stops watching the linker once it has finished loading libcuda.
-    fn find_libcuda(&mut self) -> Result<Option<Libcuda>> {
-        let Some(linker) = self.linker.as_ref().filter(|linker| linker.is_consistent(&self.process)) else {
-            return Ok(None);
-        };
-        let Some(libcuda) = Libcuda::find(self.process.pid())? else { return Ok(None) };
-        self.process.set_hook(linker.hook, false)?;
-        self.linker = None;
-        Ok(Some(libcuda))
-    }
-
-    /// The driver swallows a fault whose warp has exited. The last chance to look is before the exit handlers.
-    fn watch_exit(&mut self) -> Result<()> {
-        Ok(exits_of(self.process.pid())?
-            .into_iter()
-            .try_for_each(|exit| self.process.set_hook(exit, true))?)
-    }
-
-    fn apply_watching(&mut self) -> Result<()> {
-        let Some(link) = &self.link else { return Ok(()) };
-        link.api.report_launches(self.watching.launches)?;
-        link.libcuda.watch(&mut self.process, self.watching)
-    }
-
-    fn notices(&mut self) -> Result<Vec<Notice>> {
-        let mut notices: Vec<_> = self.link.iter_mut().flat_map(Link::notices).collect();
-        while let Some(event) = self.process.poll()? {
-            let notice = match event {
-                host::Event::Hook { .. } if self.hold == Hold::Guarding && self.link.is_none() => {
-                    Some(Notice::Host(event))
-                }
-                host::Event::Hook { tid, address } => self.on_hook(tid, address)?,
-                host::Event::Stopped { cause: Cause::Exec(_), .. } => {
-                    notices.extend(self.link.take().map(Link::abandon));
-                    self.context_starts.clear();
-                    self.watch_linker()?;
-                    Some(Notice::Host(event))
-                }
-                event => Some(Notice::Host(event)),
-            };
-            if let Some(notice) = notice {
-                notices.push(notice);
-                break;
-            }
-            self.process.proceed()?;
-        }
-        Ok(notices)
-    }
-
-    fn on_hook(&mut self, tid: Tid, address: HostAddress) -> Result<Option<Notice>> {
-        if self.context_starts.contains(&address) {
-            let reason = "the program had no context when warpscope attached, and is making one now. Detach, \
-                          and attach again";
-            return Ok(Some(Notice::GpuUnusable(tid, Error::GpuUnusable(reason.into()))));
-        }
-        if let Some(link) =
-            self.link.as_ref().filter(|link| link.libcuda.failure_hook().is_ok_and(|hook| hook == address))
-        {
-            return Ok(link
-                .libcuda
-                .describe_failure(&self.process)
-                .ok()
-                .map(|text| Notice::ApiFailure(tid, text)));
-        }
-        if self.linker.as_ref().is_none_or(|linker| linker.hook != address) {
-            return Ok(self.link.as_ref().filter(|link| link.has_contexts()).map(|_| Notice::Exiting(tid)));
-        }
-        let mut connect = || {
-            if let Some(libcuda) = self.find_libcuda()? {
-                self.link = Some(handshake::launch(&mut self.process, libcuda)?);
-                self.watch_exit()?;
-                if self.watching != Watching::default() {
-                    self.apply_watching()?;
-                }
-            }
-            Ok(())
-        };
-        Ok(connect().err().map(|error| Notice::GpuUnusable(tid, error)))
-    }
-
-    fn detach(mut self) -> Result<()> {
-        self.process.stop()?;
-        let from_gpu = self.link.take().map_or(Ok(()), |link| handshake::detach(&mut self.process, link));
-        self.process.detach()?;
-        from_gpu
-    }
-
-    fn kill(self) -> Result<()> {
-        self.process.kill();
-        Ok(())
-    }
-}
-
-/// Where a process starts to end.
-pub(crate) fn exits_of(pid: Tid) -> Result<Vec<HostAddress>> {
-    let libc = LoadedFile::named(pid, &["libc.so", "libc-"])?;
-    Ok(libc.iter().flat_map(|libc| ["exit", "_exit"].map(|name| libc.symbol(name))).flatten().collect())
 }

@@ -16,9 +16,9 @@ use super::script::{Flaw, Script};
 use super::tally::{Tally, Visit};
 use super::verdict::Circumstances;
 use crate::expression::Memo;
+use crate::plan::{Progress, Resume, Stop};
 use crate::record::DEFAULT_BUDGET;
 use crate::report::Report;
-use crate::run::{Progress, Resume, Stop};
 use crate::session::{Session, launch_order};
 use crate::{CodeAddress, Error, GpuThread, Lane, Mode, Result};
 

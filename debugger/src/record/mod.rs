@@ -22,7 +22,7 @@ pub use self::snapshot::DEFAULT_BUDGET;
 pub use self::start::{Approach, Nearing};
 use crate::Error;
 use crate::code::CodeAddress;
-use crate::run::Step;
+use crate::plan::Step;
 use crate::session::{Session, block_of, launch_order};
 use crate::spot::Spot;
 

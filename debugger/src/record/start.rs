@@ -5,7 +5,7 @@ use warpscope_backend::{Dim3, GridId};
 
 use super::{Choice, RecordError, chosen};
 use crate::breakpoints::Mode;
-use crate::run::{Progress, Resume, Stop};
+use crate::plan::{Progress, Resume, Stop};
 use crate::session::Session;
 use crate::spot::Spot;
 
