@@ -76,3 +76,45 @@ pub fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
     std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use warpscope_debugger::commands::COMMANDS;
+
+    use super::*;
+
+    const REFERENCE: &str = include_str!("../docs/commands.md");
+
+    #[test]
+    fn the_reference_has_each_command_with_exactly_its_flags() {
+        let rows = REFERENCE.lines().filter_map(|line| line.strip_prefix("| `warpscope "));
+        let documented = rows.flat_map(|row| {
+            let cells: Vec<_> = row.split('|').collect();
+            let name = cells[0].split([' ', '`']).next().unwrap();
+            let flags = cells[1].split([' ', '`']).filter(|word| word.starts_with('-'));
+            let pid = cells[0].contains("TARGET").then_some("--pid");
+            flags.chain(pid).chain([""]).map(|flag| format!("{name} {flag}")).collect::<Vec<_>>()
+        });
+        let mut real = BTreeSet::new();
+        for command in public_commands().get_subcommands() {
+            let flags = command.get_arguments().filter_map(|flag| {
+                flag.get_long()
+                    .map(|long| format!("--{long}"))
+                    .or(flag.get_short().map(|short| format!("-{short}")))
+            });
+            real.extend(flags.chain([String::new()]).map(|flag| format!("{} {flag}", command.get_name())));
+        }
+        let documented = documented.collect();
+        let wrong: Vec<_> = real.symmetric_difference(&documented).collect();
+        assert!(wrong.is_empty(), "docs/commands.md and the command line differ in {wrong:?}");
+    }
+
+    #[test]
+    fn the_reference_has_each_command_in_gdb() {
+        for help in COMMANDS {
+            assert!(REFERENCE.contains(&format!("`{}", help.name)), "docs/commands.md lacks `{}`", help.name);
+        }
+    }
+}
