@@ -206,11 +206,21 @@ pub fn made_once(name: &str, make: impl FnOnce(&Path)) -> String {
     path.to_str().unwrap().into()
 }
 
+/// Whether it is newer than these tests and every workload, so that runs of a few tests each share a build.
+fn is_up_to_date(program: &Path) -> bool {
+    let age = |path: &Path| path.metadata().and_then(|about| about.modified()).ok();
+    let workloads = Path::new(WORKLOADS).read_dir().unwrap().map(|entry| entry.unwrap().path());
+    workloads.chain(std::env::current_exe()).all(|input| age(&input) < age(program))
+}
+
 /// Builds a workload with nvcc. Each set of flags gets a folder of its own.
 pub fn cuda_program(name: &str, flags: &str) -> String {
     made_once(
         &format!("{}/{}", flags.replace([' ', '-', '='], ""), name.rsplit('/').next().unwrap()),
         |path| {
+            if is_up_to_date(path) {
+                return;
+            }
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             let mut nvcc = Command::new("nvcc");
             nvcc.args(flags.split(' ')).arg(format!("{WORKLOADS}/{name}.cu")).arg("-o").arg(path);
