@@ -19,7 +19,7 @@ Examples:
   warpscope demo                      a real recorded bug, with no GPU
   warpscope run -- python3 train.py   why it crashes
   warpscope report --pid 4242         why it hangs
-  warpscope gdb -- ./program          breakpoints, steps and `help cuda`
+  warpscope gdb -- ./program          breakpoints and steps
 
 Exit status:
   0    Done
