@@ -1,7 +1,7 @@
 //! How places in the code are shown to people.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use warpscope_cubin::short_name;
 
@@ -21,7 +21,7 @@ impl Place {
     /// `fault.cu:11`, or else `put+0x40`.
     pub fn position(&self) -> String {
         printable(&match (&self.line, self.offset) {
-            (Some((file, line)), _) => format!("{}:{line}", file.file_name().unwrap_or_default().display()),
+            (Some((file, line)), _) => short_line(file, *line),
             (None, Some(offset)) => format!("{}+{offset:#x}", self.function),
             (None, None) => self.function.clone(),
         })
@@ -39,6 +39,11 @@ impl fmt::Display for Place {
         }
         out.write_str(&self.position())
     }
+}
+
+/// `fault.cu:11`, wherever the file is.
+pub(crate) fn short_line(file: &Path, line: u32) -> String {
+    format!("{}:{line}", file.file_name().unwrap_or_default().display())
 }
 
 /// Names come from untrusted files, and must not be able to steer a terminal.

@@ -11,6 +11,7 @@ use warpscope_cubin::{CodeOffset, Cubin, Function, short_name};
 
 use crate::code::{CodeAddress, CubinId};
 use crate::expression::call_at;
+use crate::place::{printable, short_line};
 use crate::session::Session;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +55,20 @@ fn is_named(symbol: &str, wanted: &str) -> bool {
 }
 
 impl Spot {
+    /// Without the file's folders, and safe to print: `smooth.cu:42`.
+    pub fn short(&self) -> String {
+        printable(&match self {
+            Self::Line(file, line) => short_line(file, *line),
+            Self::Function(name) => name.clone(),
+        })
+    }
+
+    /// Saves looking at every row of a cubin that has nothing from this place's file.
+    fn may_be_in(&self, cubin: &Cubin) -> bool {
+        let Self::Line(file, _) = self else { return true };
+        cubin.lines().is_ok_and(|lines| lines.files().iter().any(|known| known.ends_with(file)))
+    }
+
     /// Which of the calls that are under way at an instruction is at this place, from the innermost inlined one.
     pub(crate) fn depth_at(&self, cubin: &Cubin, pc: CodeOffset) -> Option<usize> {
         let frames = cubin.source_frames(pc);
@@ -71,10 +86,7 @@ impl Spot {
     /// The first instruction of each copy of this place, with its depth, so that a lane meets one each time it
     /// comes by. Unlike [`Session::addresses_of`], it leaves out the returns to a line, and finds inlined functions.
     pub(crate) fn entrances(&self, cubin: &Rc<Cubin>) -> Vec<(CodeOffset, usize)> {
-        let Ok(lines) = cubin.lines() else { return Vec::new() };
-        if matches!(self, Self::Line(file, _) if !lines.files().iter().any(|known| known.ends_with(file))) {
-            return Vec::new();
-        }
+        let Some(lines) = cubin.lines().ok().filter(|_| self.may_be_in(cubin)) else { return Vec::new() };
         let mut found = Vec::new();
         for function in cubin.functions() {
             if matches!(self, Self::Function(wanted) if is_named(&function.name, wanted)) {
@@ -112,20 +124,25 @@ impl Spot {
 impl Session {
     /// Every instruction of `cubin` at which `spot` is entered.
     pub fn addresses_of(&self, spot: &Spot, id: CubinId) -> Vec<CodeAddress> {
-        let Some(cubin) = self.cubin(id) else { return Vec::new() };
+        let Some(cubin) = self.cubin(id).filter(|cubin| spot.may_be_in(cubin)) else { return Vec::new() };
         let offsets = cubin.functions().iter().flat_map(|function| spot.offsets_in(&cubin, function));
         offsets.map(|offset| CodeAddress { cubin: id, offset }).collect()
     }
 
     /// The same in every module of the program's that is loaded.
     pub fn loaded_addresses_of(&self, spot: &Spot) -> Vec<CodeAddress> {
-        let cubins = self
-            .gpu()
-            .modules()
-            .into_iter()
-            .filter(|module| !module.is_system)
-            .filter_map(|module| self.cubin_of(module));
-        cubins.flat_map(|cubin| self.addresses_of(spot, cubin)).collect()
+        self.loaded_cubins().into_iter().flat_map(|cubin| self.addresses_of(spot, cubin)).collect()
+    }
+
+    /// Those of the program's own modules.
+    pub fn loaded_cubins(&self) -> Vec<CubinId> {
+        let own = self.gpu().modules().into_iter().filter(|module| !module.is_system);
+        own.filter_map(|module| self.cubin_of(module)).collect()
+    }
+
+    /// The code that is loaded, and the code that the executable will load.
+    pub fn foreseeable_cubins(&self) -> Vec<CubinId> {
+        [self.loaded_cubins(), self.embedded_cubins()].concat()
     }
 
     /// All that have been read so far.

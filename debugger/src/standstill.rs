@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use warpscope_backend::{DeviceId, LaneMask, Pc, Warp};
 use warpscope_cubin::sass::Flow;
-use warpscope_cubin::{CodeOffset, FlowGraph};
+use warpscope_cubin::{CodeOffset, Cubin, FlowGraph};
 
 use crate::Result;
 use crate::code::CodeAddress;
@@ -83,6 +83,8 @@ type Key = (Vec<Place>, Activity, Option<Loop>);
 #[derive(Default)]
 struct Classifier {
     graphs: HashMap<CodeAddress, Rc<FlowGraph>>,
+    /// By their first instruction and their size. Warps stand all over a loop, and naming it takes as long as it is.
+    loops: HashMap<(CodeAddress, usize), (Vec<Place>, Loop)>,
     known: HashMap<Situation, Rc<Key>>,
 }
 
@@ -123,18 +125,29 @@ impl Classifier {
             .entry(in_cubin(function.range.start))
             .or_insert_with(|| cubin.flow_graph(function).into());
         let body = graph.innermost_loop(at.offset.aligned())?;
-        let code = || body.iter().filter_map(|&pc| Some((pc, cubin.instruction(pc)?)));
-        let mbarrier_test =
-            code().find(|(_, instruction)| instruction.is_mbarrier_test()).map(|(pc, _)| in_cubin(pc));
-        // With -G, `__nanosleep` is a call.
-        let calls_sleep = |pc| cubin.relocation_at(pc).is_some_and(|callee| callee.contains("nanosleep"));
-        let sleeps = code().any(|(pc, instruction)| {
-            instruction.is_sleep() || instruction.flow() == Flow::Call && calls_sleep(pc)
-        });
-        let (places, last_line) = extent(session, at, &body);
-        let is_polling = sleeps || mbarrier_test.is_some();
-        Some((places, Loop { start: in_cubin(*body.first()?), last_line, is_polling, mbarrier_test }))
+        let start = in_cubin(*body.first()?);
+        let known = self.loops.entry((start, body.len()));
+        Some(known.or_insert_with(|| describe_loop(session, &cubin, start, &body)).clone())
     }
+}
+
+fn describe_loop(
+    session: &Session,
+    cubin: &Cubin,
+    start: CodeAddress,
+    body: &BTreeSet<CodeOffset>,
+) -> (Vec<Place>, Loop) {
+    let code = || body.iter().filter_map(|&pc| Some((pc, cubin.instruction(pc)?)));
+    let mbarrier_test = code().find(|(_, instruction)| instruction.is_mbarrier_test());
+    let mbarrier_test = mbarrier_test.map(|(offset, _)| CodeAddress { offset, ..start });
+    // With -G, `__nanosleep` is a call.
+    let calls_sleep = |pc| cubin.relocation_at(pc).is_some_and(|callee| callee.contains("nanosleep"));
+    let sleeps = code().any(|(pc, instruction)| {
+        instruction.is_sleep() || instruction.flow() == Flow::Call && calls_sleep(pc)
+    });
+    let (places, last_line) = extent(session, start, body);
+    let is_polling = sleeps || mbarrier_test.is_some();
+    (places, Loop { start, last_line, is_polling, mbarrier_test })
 }
 
 /// The first and the last line of a loop, in the innermost of the user's functions that holds all of it.

@@ -1,6 +1,6 @@
 //! Reads a script, and says where in it things are.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -27,6 +27,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 pub struct ScriptFile {
     pub path: PathBuf,
     text: String,
+    /// The offset of each line.
+    lines: Vec<usize>,
 }
 
 fn origin<T>(value: &Spanned<T>) -> Origin {
@@ -46,7 +48,12 @@ impl ScriptFile {
         if bytes.len() as u64 > MAX_SIZE {
             return Err(refuse("a script can have at most 1 MiB"));
         }
-        Ok(Self { path: path.to_owned(), text })
+        Ok(Self::new(path, text))
+    }
+
+    fn new(path: &Path, text: String) -> Self {
+        let lines = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Self { path: path.to_owned(), text, lines }
     }
 
     pub fn name(&self) -> String {
@@ -55,11 +62,9 @@ impl ScriptFile {
 
     /// The line and the column, both from 1.
     pub fn position(&self, origin: Origin) -> (usize, usize) {
-        let before = self.text.char_indices().take_while(|&(at, _)| at < origin.0);
-        before.fold(
-            (1, 1),
-            |(line, column), (_, next)| if next == '\n' { (line + 1, 1) } else { (line, column + 1) },
-        )
+        let line = self.lines.partition_point(|&start| start <= origin.0);
+        let start = self.lines[line - 1];
+        (line, 1 + self.text[start..].char_indices().take_while(|(at, _)| start + at < origin.0).count())
     }
 
     /// `smooth.toml:4:12`.
@@ -94,7 +99,7 @@ impl ScriptFile {
         let of_toml = |error| vec![self.flaw_of(&error)];
         let table = DeTable::parse(&self.text).map_err(of_toml)?;
         let mut reader =
-            Reader { text: &self.text, flaws: Vec::new(), names: HashSet::from([PROGRAM_CASE.into()]) };
+            Reader { text: &self.text, flaws: Vec::new(), names: HashMap::from([(PROGRAM_CASE.into(), 1)]) };
         reader.look_at_keys(table.get_ref());
         if reader.flaws.is_empty() {
             let parsed =
@@ -113,7 +118,8 @@ impl ScriptFile {
 struct Reader<'t> {
     text: &'t str,
     flaws: Vec<Flaw>,
-    names: HashSet<String>,
+    /// Those that are taken, each with the last number that was put after it.
+    names: HashMap<String, usize>,
 }
 
 impl Reader<'_> {
@@ -228,9 +234,14 @@ impl Reader<'_> {
 
     /// CI systems tell results apart by their names.
     fn unique(&mut self, name: String) -> String {
-        let numbered = (2..).map(|number| format!("{name} ({number})"));
-        let mut candidates = [name.clone()].into_iter().chain(numbered);
-        candidates.find(|candidate| self.names.insert(printable(candidate))).unwrap_or_default()
+        let (name, mut candidate) = (printable(&name), printable(&name));
+        while self.names.contains_key(&candidate) {
+            let number = self.names.entry(name.clone()).or_insert(1);
+            *number += 1;
+            candidate = format!("{name} ({number})");
+        }
+        self.names.insert(candidate.clone(), 1);
+        candidate
     }
 
     fn clauses(&mut self, written: Option<Spanned<Expressions>>) -> Vec<Clause> {
@@ -267,7 +278,7 @@ mod tests {
             let mut text = include_str!("../../tests/checks/smooth.toml").to_owned();
             let at = at.min(text.len());
             text.replace_range(at..(at + cut).min(text.len()), &insert);
-            let file = ScriptFile { path: "s".into(), text };
+            let file = ScriptFile::new(Path::new("s"), text);
             for flaw in file.parse().err().unwrap_or_default() {
                 prop_assert!(flaw.origin.0 <= file.text.len());
                 prop_assert_eq!(file.quote(&flaw).lines().count(), 3);

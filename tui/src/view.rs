@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use warpscope_debugger::backend::{Context, Device, Grid, Module, WarpId};
 use warpscope_debugger::host_stacks::HostStack;
-use warpscope_debugger::{Activity, Call, GpuThread, Place, Spot, printable};
+use warpscope_debugger::{Activity, Call, GpuThread, Place, Spot};
 
 pub enum Update {
     View(Box<View>),
@@ -254,12 +254,4 @@ impl Breakpoint {
     pub fn is_at(&self, path: &Path, line: u32) -> bool {
         self.lines.iter().any(|(file, own)| *own == line && path.ends_with(file))
     }
-}
-
-/// Without the file's folders.
-pub fn short(spot: &Spot) -> String {
-    printable(&match spot {
-        Spot::Line(file, line) => format!("{}:{line}", file.file_name().unwrap_or_default().display()),
-        Spot::Function(name) => name.clone(),
-    })
 }

@@ -24,7 +24,8 @@ pub struct Dump {
     sections: Sections,
     devices: Vec<Device>,
     contexts: Vec<Context>,
-    modules: Vec<(Module, Row)>,
+    modules: Vec<Module>,
+    module_rows: HashMap<ModuleId, Row>,
     grids: HashMap<GridId, (Grid, Row, u64)>,
     sm_faults: Vec<SmFault>,
     warps: Warps,
@@ -50,6 +51,7 @@ impl Dump {
             devices: Vec::new(),
             contexts: Vec::new(),
             modules: Vec::new(),
+            module_rows: HashMap::new(),
             grids: HashMap::new(),
             sm_faults: Vec::new(),
             warps: Rc::default(),
@@ -85,7 +87,8 @@ impl Dump {
             for (row, handle) in self.sections.children::<u64>(Kind::Modules, row) {
                 let size =
                     self.sections.child(Kind::RelocatedImage, row).map_or(0, |image| image.size as u64);
-                self.modules.push((Module { id: ModuleId(handle), context, size, is_system: false }, row));
+                self.modules.push(Module { id: ModuleId(handle), context, size, is_system: false });
+                self.module_rows.entry(ModuleId(handle)).or_insert(row);
             }
         }
         for (row, entry) in self.sections.children::<GridRow>(Kind::Grids, device_row) {
@@ -198,12 +201,11 @@ impl Gpu for Dump {
     }
 
     fn modules(&self) -> Vec<Module> {
-        self.modules.iter().map(|(module, _)| *module).collect()
+        self.modules.clone()
     }
 
     fn image(&self, module: ModuleId, image: Image) -> Result<Bytes> {
-        let row = self.modules.iter().find(|(found, _)| found.id == module).map(|(_, row)| *row);
-        let of_kind = |kind| self.sections.child(kind, row?);
+        let of_kind = |kind| self.sections.child(kind, *self.module_rows.get(&module)?);
         let original = of_kind(Kind::Image).filter(|_| image == Image::Original);
         let section =
             original.or(of_kind(Kind::RelocatedImage)).ok_or(Error::missing("the module's image"))?;

@@ -8,11 +8,11 @@ use warpscope_cubin::{Cubin, short_name};
 
 use super::marker::markers;
 use super::script::Location;
+use crate::closest;
 use crate::code::{CodeAddress, CubinId};
 use crate::expression::call_at;
 use crate::session::Session;
 use crate::spot::Spot;
-use crate::{closest, printable};
 
 const MAX_LISTED: usize = 5;
 
@@ -47,7 +47,7 @@ impl Binding {
 
     /// Two units can reach one header by different paths, so only the files' names count.
     pub fn ambiguity(&self, location: &Location) -> Option<String> {
-        let lines: BTreeSet<String> = self.spots.iter().map(short).collect();
+        let lines: BTreeSet<String> = self.spots.iter().map(Spot::short).collect();
         (lines.len() > 1).then(|| {
             let lines = listed(lines.iter().map(String::as_str));
             format!(
@@ -88,14 +88,6 @@ impl Binding {
     }
 }
 
-/// `smooth.cu:42`.
-pub(super) fn short(spot: &Spot) -> String {
-    printable(&match spot {
-        Spot::Line(file, line) => format!("{}:{line}", file.file_name().unwrap_or_default().display()),
-        function => function.to_string(),
-    })
-}
-
 pub(super) fn listed<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
     let more = if names.len() > MAX_LISTED { " and others" } else { "" };
     names.take(MAX_LISTED).collect::<Vec<_>>().join(", ") + more
@@ -128,18 +120,19 @@ impl Location {
     }
 }
 
-fn lines_with_code(cubins: &[Rc<Cubin>], file: &Path) -> BTreeSet<u32> {
-    let mut known = BTreeSet::new();
-    for (cubin, lines) in cubins.iter().filter_map(|cubin| Some((cubin, cubin.lines().ok()?))) {
-        let is_wanted: Vec<bool> = lines.files().iter().map(|known| known.ends_with(file)).collect();
-        let rows = cubin.functions().iter().flat_map(|function| lines.rows(&function.range));
-        known.extend(rows.filter(|row| is_wanted[row.file.0]).map(|row| row.line));
+fn lines_with_code(cubin: &Cubin) -> BTreeMap<&PathBuf, BTreeSet<u32>> {
+    let Ok(lines) = cubin.lines() else { return BTreeMap::new() };
+    let mut by_file = vec![BTreeSet::new(); lines.files().len()];
+    for row in cubin.functions().iter().flat_map(|function| lines.rows(&function.range)) {
+        by_file[row.file.0].insert(row.line);
     }
-    known
+    lines.files().iter().zip(by_file).filter(|(_, numbers)| !numbers.is_empty()).collect()
 }
 
 fn nearest_lines(cubins: &[Rc<Cubin>], file: &Path, line: u32) -> Option<String> {
-    let known = lines_with_code(cubins, file);
+    let all = cubins.iter().flat_map(|cubin| lines_with_code(cubin));
+    let known: BTreeSet<u32> =
+        all.filter(|(path, _)| path.ends_with(file)).flat_map(|(_, lines)| lines).collect();
     let nearest = known.range(..line).next_back().into_iter().chain(known.range(line..).next());
     let nearest: Vec<String> = nearest.map(u32::to_string).collect();
     (!nearest.is_empty()).then(|| format!(". The nearest with GPU code: {}", nearest.join(" and ")))
@@ -156,8 +149,9 @@ fn why_no_marker(session: &Session, file: Option<&Path>, name: &str) -> String {
         _ => {}
     }
     let texts: Vec<_> = files.iter().filter_map(|path| session.source_text(path)).collect();
-    let has_code = |path: &Path| !lines_with_code(&cubins, path).is_empty();
-    let missing = files.iter().filter(|path| has_code(path) && session.source_text(path).is_none());
+    let with_code: BTreeSet<&PathBuf> =
+        cubins.iter().flat_map(|cubin| lines_with_code(cubin).into_keys()).collect();
+    let missing = files.intersection(&with_code).filter(|path| session.source_text(path).is_none());
     let missing: Vec<&str> = missing.filter_map(|path| path.file_name()?.to_str()).collect();
     let names = texts.iter().flat_map(|text| markers(text)).map(|(name, _)| name);
     let advice = match closest(name, names) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use warpscope_backend::host::{Cause, Signal};
-use warpscope_backend::{Grid, GridId, ModuleId};
+use warpscope_backend::{Grid, GridId};
 use warpscope_cubin::sass::Flow;
 
 use super::binding::{Binding, has_variables};
@@ -20,9 +20,9 @@ use crate::plan::{Progress, Resume, Stop};
 use crate::record::DEFAULT_BUDGET;
 use crate::report::Report;
 use crate::session::{Session, launch_order};
-use crate::{CodeAddress, Error, GpuThread, Lane, Mode, Result};
+use crate::{CodeAddress, CubinId, Error, GpuThread, Lane, Mode, Result};
 
-const SIGINT: Signal = Signal(2);
+const SIGINT: Signal = Signal(nix::libc::SIGINT);
 
 pub struct Options {
     /// The start of each snapshot's path. Its folder is made when it is needed.
@@ -78,7 +78,7 @@ pub(super) fn is_attached(session: &Session) -> bool {
 impl Checker {
     /// Refuses a script that the code which can be seen before the program starts shows to be wrong.
     pub fn new(session: &Session, script: Script, options: Options) -> std::result::Result<Self, Vec<Flaw>> {
-        let cubins = [session.own_cubins(&modules(session)), session.embedded_cubins()].concat();
+        let cubins = session.foreseeable_cubins();
         let mut flaws = Vec::new();
         for check in &script.checks {
             let (mut binding, (location, origin)) = (Binding::default(), &check.at);
@@ -117,7 +117,7 @@ impl Checker {
 
     fn work(&mut self, session: &mut Session) -> Result<Pace> {
         if !std::mem::replace(&mut self.has_started, true) {
-            self.bind(session, &modules(session));
+            self.bind(session, &session.loaded_cubins());
             if is_still(session) {
                 self.look_through(session)?;
                 return Ok(Pace::Over(session.fault()?.map_or(Ending::EndOfFile, Ending::Fault)));
@@ -136,7 +136,7 @@ impl Checker {
                 return Ok(Pace::Working);
             }
             Progress::CodeChanged { loaded } => {
-                self.bind(session, &loaded);
+                self.bind(session, &session.own_cubins(&loaded));
                 return Ok(Pace::Working);
             }
             Progress::Stopped(stop) => stop,
@@ -181,10 +181,10 @@ impl Checker {
     }
 
     /// Sets the breakpoints of new code, and removes those of checks that have reached their limits.
-    fn bind(&mut self, session: &mut Session, loaded: &[ModuleId]) {
-        let (cubins, mut wanted) = (session.own_cubins(loaded), BTreeMap::new());
+    fn bind(&mut self, session: &mut Session, cubins: &[CubinId]) {
+        let mut wanted = BTreeMap::new();
         for tally in self.tallies.get_mut().iter_mut().filter(|tally| !tally.is_at_limit()) {
-            tally.binding.add(session, &tally.check.at.0, &cubins);
+            tally.binding.add(session, &tally.check.at.0, cubins);
             wanted.extend(tally.binding.entrances.keys().map(|&address| (address, Mode::EveryLane)));
         }
         session.set_breakpoints(wanted);
@@ -269,8 +269,4 @@ impl Checker {
         let cases = tallies.into_iter().map(|tally| circumstances.judge(tally)).chain(program).collect();
         Outcome { cases, ending }
     }
-}
-
-fn modules(session: &Session) -> Vec<ModuleId> {
-    session.gpu().modules().iter().map(|module| module.id).collect()
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use warpscope_backend::Grid;
 
-use super::binding::{Site, has_variables, listed, short};
+use super::binding::{Site, has_variables, listed};
 use super::checker::is_still;
 use super::evidence::{Claim, Evidence, First};
 use super::outcome::{Case, Ending, Excerpt, Failure, Hits};
 use super::script::{Check, Clause, Flaw};
 use super::tally::{MAX_LOG_ROWS, Tally};
 use crate::expression::{ExpressionError, counted};
-use crate::{CodeAddress, Session, printable};
+use crate::{CodeAddress, Session, Spot, printable};
 
 /// How many lines are shown on each side of a failure's own.
 const CONTEXT_LINES: u32 = 2;
@@ -35,7 +35,8 @@ impl Circumstances<'_> {
         let hits = Hits { count: tally.hits, is_lower_bound: doubt.is_some() || tally.is_at_limit() };
         let bound = if hits.is_lower_bound { "at least " } else { "" };
         let mut summary = format!("{bound}{}", counted(hits.count as usize, "hit"));
-        if let Some(place) = tally.binding.spots.first().map(short).filter(|place| *place != check.name) {
+        if let Some(place) = tally.binding.spots.first().map(Spot::short).filter(|place| *place != check.name)
+        {
             summary += &format!(" at {place}");
         }
         let mut notes: Vec<String> = doubt.into_iter().collect();

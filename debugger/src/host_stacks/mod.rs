@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use warpscope_backend::host::{Stack, StackFrame, Stacks};
 use warpscope_cubin::short_name;
 
+use crate::place::short_line;
 use crate::{Result, Session, printable};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -47,7 +48,7 @@ impl fmt::Display for HostFrame {
         let function = &self.function;
         out.write_str(&printable(&match (&self.file, self.line, &self.library) {
             (Some(file), Some(line), _) => {
-                format!("{function} at {}:{line}", Path::new(file).file_name().unwrap_or_default().display())
+                format!("{function} at {}", short_line(Path::new(file), line))
             }
             (_, _, Some(library)) => format!("{function} in {library}"),
             _ => function.clone(),

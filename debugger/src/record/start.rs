@@ -11,7 +11,6 @@ use crate::spot::Spot;
 
 /// How many operations a warp gets to catch up with the first one.
 const CATCH_UP: usize = 64;
-const SIGINT: i32 = 2;
 
 pub enum Nearing {
     Working,
@@ -53,7 +52,7 @@ impl<'a> Approach<'a> {
             Stop::Breakpoint(thread, _) => {
                 self.gather(session, thread.grid).map(|()| Nearing::Arrived(thread.grid))
             }
-            Stop::Host(_, Cause::Signal(host::Signal(SIGINT))) => {
+            Stop::Host(_, Cause::Signal(host::Signal(nix::libc::SIGINT))) => {
                 Err(RecordError::Stopped("it was interrupted".into()))
             }
             Stop::Exited(_) if session.breakpoints.addresses().next().is_none() => {

@@ -1,5 +1,6 @@
 //! The reports of a job's processes, with equal ones folded and the odd one first.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -69,12 +70,11 @@ impl JobReport {
             let is_busy = report.motion.is_some_and(|motion| motion.verdict == Verdict::Progressing);
             (report.signature.clone(), report.host_lines.last().filter(|_| !is_busy).cloned())
         };
-        let mut folds: Vec<Vec<Report>> = Vec::new();
+        let (mut folds, mut numbers) = (Vec::<Vec<Report>>::new(), HashMap::new());
         for report in reports {
-            match folds.iter_mut().find(|fold| state(&fold[0]) == state(&report)) {
-                Some(fold) => fold.push(report),
-                None => folds.push(vec![report]),
-            }
+            let number = *numbers.entry(state(&report)).or_insert(folds.len());
+            folds.resize_with(folds.len().max(number + 1), Vec::new);
+            folds[number].push(report);
         }
         folds.sort_by_key(|fold| {
             (fold[0].fault.is_none(), fold.len(), fold[0].motion.map(|motion| motion.verdict))

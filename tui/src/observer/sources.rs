@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use warpscope_debugger::{CodeAddress, CubinId, Session, Spot};
+use warpscope_debugger::{CodeAddress, Session, Spot};
 
 use super::highlight::highlight;
 use crate::view::Source;
@@ -26,19 +26,13 @@ impl Sources {
     }
 }
 
-/// The code that is loaded, and the code that the executable will load.
-fn cubins(session: &Session) -> Vec<CubinId> {
-    let modules: Vec<_> = session.gpu().modules().iter().map(|module| module.id).collect();
-    [session.own_cubins(&modules), session.embedded_cubins()].concat()
-}
-
 /// The line of `spot`, with its file's whole path. What reads as a function can also be the name of a file.
 pub fn find(session: &Session, spot: &Spot) -> Option<(PathBuf, u32)> {
     let (file, line) = match spot {
         Spot::Line(file, line) => (file.as_path(), *line),
         Spot::Function(name) => (Path::new(name), 1),
     };
-    cubins(session).into_iter().find_map(|id| {
+    session.foreseeable_cubins().into_iter().find_map(|id| {
         let cubin = session.cubin(id)?;
         let path = cubin.lines().ok()?.files().iter().find(|path| path.ends_with(file));
         let function = || session.place(*session.addresses_of(spot, id).first()?).line;

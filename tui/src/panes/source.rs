@@ -8,7 +8,7 @@ use warpscope_debugger::{Place, printable};
 use super::{Canvas, Drawn};
 use crate::screen::App;
 use crate::screen::theme::{self, *};
-use crate::view::{Breakpoint, Focus, short};
+use crate::view::{Breakpoint, Focus};
 
 /// A click this far from the left sets a breakpoint.
 pub const MARGIN: u16 = 8;
@@ -131,7 +131,7 @@ pub fn draw_breakpoints(app: &App, canvas: &mut Canvas) -> Drawn {
         let mut line = Line::from(vec![
             " ".into(),
             mark(Some(breakpoint)),
-            format!(" {}", short(&breakpoint.spot)).into(),
+            format!(" {}", breakpoint.spot.short()).into(),
         ]);
         line.extend(breakpoint.condition.iter().map(|condition| format!(" if {condition}").fg(YELLOW)));
         line.extend((!breakpoint.is_bound).then(|| "  pending".fg(DIM)));

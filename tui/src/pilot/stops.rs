@@ -6,7 +6,7 @@ use warpscope_debugger::{CodeAddress, Doubt, Error, Lane, Progress, Resume, Sess
 
 use super::Pilot;
 use crate::observer::Tui;
-use crate::view::{State, short};
+use crate::view::State;
 
 impl Pilot<'_> {
     pub(super) fn advance(&mut self) {
@@ -53,7 +53,7 @@ impl Pilot<'_> {
             for spot in self.breakpoints.unbound(session) {
                 self.tui.complain(format!(
                     "the breakpoint at {} never bound: {}",
-                    short(spot),
+                    spot.short(),
                     session.why_unbound(spot)
                 ));
             }
