@@ -6,11 +6,10 @@ use std::path::Path;
 
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
-use tempfile::NamedTempFile;
 
 use crate::dump::{self, Dump};
 use crate::error::{Error, FileProblem, Result};
-use crate::host::map_file;
+use crate::host::{map_file, map_open_file};
 use crate::warps::{self, Recording};
 
 /// A `.warps` file is compressed already, so gzip cannot shrink it by much.
@@ -63,8 +62,9 @@ fn gunzip(packed: File) -> std::result::Result<Bytes, FileProblem> {
         io::copy(&mut (&mut input).take(length), output)
             .map_err(|error| FileProblem::Io(format!("cannot unpack it: {error}")))
     };
-    // A dump can be larger than the memory of the machine that reads it.
-    let mut plain = NamedTempFile::new()?;
+    // A dump can be larger than the memory of the machine that reads it. The file has no name, so that an
+    // interrupt leaves nothing behind.
+    let mut plain = tempfile::tempfile()?;
     let mut header = Vec::new();
     copy(dump::HEADER_SIZE, &mut header)?;
     plain.write_all(&header)?;
@@ -74,16 +74,16 @@ fn gunzip(packed: File) -> std::result::Result<Bytes, FileProblem> {
         let first_section = dump::table_start(&header)?;
         require_room(&plain, first_section)?;
         copy(first_section, &mut plain)?;
-        dump::table_size(&map_file(plain.path())?)?
+        dump::table_size(&map_open_file(&plain)?)?
     };
     if copy(rest + SLACK, &mut plain)? == rest + SLACK {
         return Err(FileProblem::Absurd("it unpacks to far more than it can hold".into()));
     }
-    Ok(map_file(plain.path())?)
+    Ok(map_open_file(&plain)?)
 }
 
 /// Finds out at once, and not after minutes of unpacking, that `size` bytes cannot be stored or mapped.
-fn require_room(plain: &NamedTempFile, size: u64) -> std::result::Result<(), FileProblem> {
+fn require_room(plain: &File, size: u64) -> std::result::Result<(), FileProblem> {
     let refusal = |reason| FileProblem::Io(format!("it claims to unpack to {} MiB, {reason}", size >> 20));
     let disk = nix::sys::statvfs::fstatvfs(plain).map_err(io::Error::from)?;
     let free = disk.blocks_available().saturating_mul(disk.fragment_size());
@@ -94,8 +94,8 @@ fn require_room(plain: &NamedTempFile, size: u64) -> std::result::Result<(), Fil
             "and the temporary folder has {free} MiB free. Set TMPDIR to a larger one"
         )));
     }
-    let length = plain.as_file().metadata()?.len();
-    let mapped = plain.as_file().set_len(size.max(length)).and_then(|()| map_file(plain.path()));
+    let length = plain.metadata()?.len();
+    let mapped = plain.set_len(size.max(length)).and_then(|()| map_open_file(plain));
     mapped.map_err(|error| refusal(format!("which cannot be mapped: {error}. Check ulimit -v")))?;
-    Ok(plain.as_file().set_len(length)?)
+    Ok(plain.set_len(length)?)
 }

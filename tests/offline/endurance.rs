@@ -92,6 +92,16 @@ fn a_gzip_dump_that_is_nearly_all_zeros_still_opens() {
 }
 
 #[test]
+fn a_death_while_unpacking_leaves_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = with_time_limit("prlimit");
+    command.args(["--fsize=4096", "--core=0"]).arg(binary()).env("TMPDIR", folder.path());
+    command.args(["report", "tests/dumps/fault-wild.nvcudmp.gz"]);
+    assert_ne!(Transcript::of(command).lacks("illegal address").status, Some(0));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
 fn bombs_in_a_recording_are_refused() {
     // A source file, and a list of 2^32 moments.
     for start in [&[3][..], &[4, 0x80, 0x80, 0x80, 0x80, 0x10]] {

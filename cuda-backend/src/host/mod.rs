@@ -33,5 +33,6 @@ pub use linker::Linker;
 pub use process::Process;
 pub use stacks::{Stack, StackFrame, Stacks};
 pub use start::{find_program, may_attach, yama_scope};
+pub(crate) use sys::map_open_file;
 pub use sys::{end_with_us, map_file};
 pub use types::*;

@@ -258,9 +258,13 @@ pub fn map_file(path: &Path) -> io::Result<Bytes> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
     }
+    map_open_file(&File::open(path)?)
+}
+
+pub(crate) fn map_open_file(file: &File) -> io::Result<Bytes> {
     // SAFETY: the mapping is read-only. As with every reader of mapped files, we rely on nobody
     // rewriting the file in place meanwhile.
-    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
+    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(file) }?))
 }
 
 /// Has the child killed when the thread that spawns it ends, however that comes about. The child blocks none of
