@@ -59,7 +59,9 @@ impl Session {
         if let Some(known) = self.sources.borrow().texts.get(path) {
             return known.clone();
         }
-        let text = self.source_bytes(path).map(|bytes| String::from_utf8_lossy(&bytes).into());
+        let text = self
+            .source_bytes(path)
+            .map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into());
         self.sources.borrow_mut().texts.entry(path.to_owned()).or_insert(text).clone()
     }
 

@@ -94,3 +94,14 @@ fn an_executable_tells_of_its_code_without_a_gpu() {
     command.args(["--", &smooth]).env("CUDA_VISIBLE_DEVICES", "");
     Checked::of(Transcript::of(command), folder).exits(1).has("never loaded its module").has("out[2]=");
 }
+
+#[test]
+fn a_byte_order_mark_is_no_code_for_a_marker_to_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = format!("\u{feff}// @sum{}return;", "\r\n".repeat(21));
+    std::fs::write(folder.path().join("smooth.cu"), source).unwrap();
+    let script = folder.path().join("script.toml");
+    std::fs::write(&script, at("@sum", "hits = 1024")).unwrap();
+    let [script, folder] = [&script, folder.path()].map(|path| path.to_str().unwrap());
+    run(&["check", script, "-d", folder, &dump("smooth-blend")]).has("PASS @sum: 1024 hits at smooth.cu:22");
+}

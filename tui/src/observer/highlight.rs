@@ -22,7 +22,7 @@ fn is_among(list: &str, word: &str) -> bool {
 /// The pieces of each line.
 pub fn highlight(text: &str, is_python: bool) -> Vec<Vec<(Token, String)>> {
     let mut lines = vec![Vec::new()];
-    let mut rest = text.trim_start_matches('\u{feff}');
+    let mut rest = text;
     while !rest.is_empty() {
         let (token, length) = first_token(rest, is_python);
         let (piece, after) = rest.split_at(length);
@@ -105,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_file_from_windows_reads_the_same_and_cannot_steer_the_terminal() {
-        assert_eq!(texts("\u{feff}a; // b\r\n\tc\x1b[2J\r\n", false), ["a; // b", "    c\u{fffd}[2J"]);
+        assert_eq!(texts("a; // b\r\n\tc\x1b[2J\r\n", false), ["a; // b", "    c\u{fffd}[2J"]);
     }
 
     proptest! {
