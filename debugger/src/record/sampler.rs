@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use warpscope_backend::warps::{Change, LINE_SIZE, Moment, State, Store};
-use warpscope_backend::{LaneId, LaneMask, Memory, Register, RegisterFile, WARP_SIZE, Warp, WarpId};
+use warpscope_backend::{
+    Dim3, GridId, LaneId, LaneMask, Memory, Register, RegisterFile, WARP_SIZE, Warp, WarpId,
+};
 use warpscope_cubin::sass::{AccessKind, Accesses};
 use warpscope_cubin::{DieId, Storage};
 
@@ -21,6 +23,8 @@ const MAX_SHARED: u64 = 1 << 18;
 const MAX_VARIABLE: u64 = 1 << 16;
 const MAX_STACK: u64 = 1 << 19;
 
+type Block = (GridId, Dim3);
+
 #[derive(Default)]
 pub(super) struct Sampler {
     state: State,
@@ -28,7 +32,9 @@ pub(super) struct Sampler {
     moment: Moment,
     /// The lines of global memory that are followed.
     followed: BTreeSet<u64>,
-    shared_sizes: HashMap<WarpId, u64>,
+    shared_sizes: HashMap<Block, u64>,
+    /// What has been read of shared memory for this moment. The file holds it for each warp.
+    shared_lines: HashMap<Block, Vec<(u64, Bytes)>>,
     size: u64,
 }
 
@@ -112,9 +118,12 @@ impl Sampler {
     /// What stays the same for a warp, or belongs to its module.
     pub fn sample_surroundings(&mut self, lane: &Lane) {
         let (session, warp) = (lane.session(), lane.warp.id);
-        let is_readable = |size: u64| session.gpu().read(Memory::Shared(warp), size * 4, 4).is_ok();
-        let words: Vec<u64> = (0..MAX_SHARED / 4).collect();
-        self.shared_sizes.insert(warp, words.partition_point(|&word| is_readable(word)) as u64 * 4);
+        let size = self.shared_sizes.entry((lane.warp.grid, lane.warp.block)).or_default();
+        // A snapshot can hold it for some warps of a block and not for others.
+        if *size == 0 {
+            let is_readable = |&word: &u64| session.gpu().read(Memory::Shared(warp), word * 4, 4).is_ok();
+            *size = Vec::from_iter(0..MAX_SHARED / 4).partition_point(is_readable) as u64 * 4;
+        }
 
         let Some((entry, cubin)) =
             lane.address_of(lane.grid.entry).and_then(|at| Some((at, session.cubin(at.cubin)?)))
@@ -241,15 +250,20 @@ impl Sampler {
     }
 
     pub fn sample_shared(&mut self, session: &Session, warp: WarpId) {
-        self.note_memory(
-            session,
-            Memory::Shared(warp),
-            0..self.shared_sizes.get(&warp).copied().unwrap_or(0),
-        );
+        let Some(block) = self.recorded(warp).map(|warp| (warp.grid, warp.block)) else { return };
+        let size = self.shared_sizes.get(&block).copied().unwrap_or(0);
+        let lines = self.shared_lines.entry(block).or_default();
+        if lines.is_empty() {
+            *lines = read_lines(session, Memory::Shared(warp), 0..size);
+        }
+        for (address, bytes) in lines.clone() {
+            self.note(Change::Line(Memory::Shared(warp), address, Some(bytes)));
+        }
     }
 
     /// Reads the global memory that may have changed, and closes the moment.
     pub fn finish_moment(&mut self, session: &Session, others_ran: bool) -> Moment {
+        self.shared_lines.clear();
         self.moment.others_ran |= others_ran;
         let stored = self.moment.stores.iter().filter(|store| store.memory == Memory::Global);
         let stale: BTreeSet<u64> = match self.moment.others_ran {
