@@ -1,7 +1,13 @@
 //! A snapshot tells what the state that it was made from tells.
 
+use warpscope_debugger::backend::warps::{Change, Chunk, Moment, Writer};
+use warpscope_debugger::backend::{
+    Context, Device, DeviceId, Gpu, Grid, GridId, Image, Module, ModuleId, Warp, WarpId,
+};
+
 use crate::harness::*;
 use crate::report::{json_of, text_of};
+use crate::round_trips::open;
 use crate::support::*;
 
 fn snapshot(name: &str, budget: &str) -> String {
@@ -59,4 +65,46 @@ fn a_released_snapshot_opens_whole() {
                     The host is in main at fault.cu:53, after fault.cu:52\ncudaDeviceSynchronize in fault";
     run(&["report", file]).lacks("damaged").has_in_order(expected);
     debug(&[file], &[("print slot", "= -1099511627776$"), ("print counts[37]", "= 1650$")]);
+}
+
+#[test]
+fn it_never_replaces_a_dump() {
+    for (name, original) in
+        [("kept", dump("recurse")), ("kept.gz", "tests/dumps/fault-wild.nvcudmp.gz".into())]
+    {
+        let copy = made_once(name, |path| _ = std::fs::copy(&original, path).unwrap());
+        assert_eq!(run(&["report", "--save", &copy, &copy]).has("would replace a core dump").status, Some(2));
+        assert!(std::fs::read(copy).unwrap() == std::fs::read(original).unwrap());
+    }
+}
+
+/// Two GPUs can have different code at one address.
+#[test]
+fn it_has_the_code_of_each_device() {
+    let both = made_once("two-devices.warps", |path| {
+        let one = open(&snapshot("deadlock-named", "0"));
+        let (mut file, mut changes) = (Writer::create(path).unwrap(), Vec::new());
+        for device in [0, 1].map(DeviceId) {
+            file.add(&Chunk::Device(Device { id: device, ..one.devices().unwrap().remove(0) })).unwrap();
+            let original = one.modules()[0];
+            let context = Context { device, ..original.context };
+            let module = Module { id: ModuleId(device.0.into()), context, ..original };
+            let relocated_image = one.image(original.id, Image::Relocated).unwrap();
+            file.add(&Chunk::Module { module, relocated_image, loaded_sections: Vec::new() }).unwrap();
+            for warp in one.warps().unwrap().values() {
+                let (id, grid) = (WarpId { device, ..warp.id }, GridId { device, ..warp.grid });
+                file.add(&Chunk::Grid(Grid { id: grid, module: module.id, ..one.grid(warp.grid).unwrap() }))
+                    .unwrap();
+                changes.push(Change::Warp(id, Some(Box::new(Warp { id, grid, ..warp.clone() }))));
+            }
+        }
+        file.add(&Chunk::Moments(vec![Moment { changes, ..Moment::default() }])).unwrap();
+        file.finish().unwrap();
+    });
+    let saved = made_once("two-devices-again.warps", |path| {
+        text_of(&["--save", path.to_str().unwrap(), &both]);
+    });
+    let groups = json_of(&[&saved])["processes"][0]["groups"].take();
+    let lines = groups.as_array().unwrap().iter().map(|group| group["stack"][0]["line"].as_u64());
+    assert_eq!(Vec::from_iter(lines), [22, 24, 22, 24].map(Some));
 }

@@ -9,6 +9,7 @@ use tempfile::NamedTempFile;
 
 use super::format::{self, Chunk};
 use crate::error::{Error, FileProblem, Result};
+use crate::host::map_file;
 
 pub struct Writer {
     file: NamedTempFile,
@@ -22,11 +23,23 @@ fn failure(path: &Path, error: std::io::Error) -> Error {
         ErrorKind::AlreadyExists => "it exists and is not a regular file".into(),
         kind => kind.to_string(),
     };
+    unwritable(path, &reason)
+}
+
+fn unwritable(path: &Path, reason: &str) -> Error {
     Error::File { path: path.to_owned(), problem: FileProblem::Io(format!("cannot write it: {reason}")) }
+}
+
+/// `report --save a.nvcudmp b.nvcudmp` is an easy slip, and a dump cannot be made again.
+fn is_dump_or_program(path: &Path) -> bool {
+    map_file(path).is_ok_and(|file| matches!(file[..], [0x7f, b'E', b'L', b'F', ..] | [0x1f, 0x8b, ..]))
 }
 
 impl Writer {
     pub fn create(path: &Path) -> Result<Self> {
+        if is_dump_or_program(path) {
+            return Err(unwritable(path, "that would replace a core dump or a program. Choose another name"));
+        }
         let create = || {
             if path.exists() && !path.is_file() {
                 return Err(ErrorKind::AlreadyExists.into());

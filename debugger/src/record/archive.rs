@@ -16,7 +16,7 @@ pub(super) struct Archive {
     writer: Writer,
     batch: Vec<Moment>,
     grids: HashSet<GridId>,
-    pcs: HashSet<Pc>,
+    pcs: HashSet<(DeviceId, Pc)>,
     modules: HashSet<ModuleId>,
     sources: HashSet<PathBuf>,
 }
@@ -80,7 +80,8 @@ impl Archive {
         likely: Option<ModuleId>,
     ) -> Result<()> {
         let gpu = session.gpu();
-        let found = self.pcs.insert(pc).then(|| session.code.borrow_mut().resolve(gpu, device, pc, likely));
+        let found =
+            self.pcs.insert((device, pc)).then(|| session.code.borrow_mut().resolve(gpu, device, pc, likely));
         let Some((id, address)) = found.flatten() else { return Ok(()) };
         if self.modules.insert(id)
             && let Some(module) = gpu.modules().into_iter().find(|module| module.id == id)
