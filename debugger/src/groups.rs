@@ -123,11 +123,14 @@ impl Session {
         let mut places_at = HashMap::new();
         let key = |lane: &Lane| {
             let (activity, frame) = (lane.activity(), lane.frame(0)?);
-            let places: &Vec<Place> = places_at.entry((lane.warp.id.device, frame.pc)).or_insert_with(|| {
-                let is_waiting = matches!(activity, Activity::AtBarrier(_) | Activity::AtClusterBarrier);
-                let places = frame.places().into_iter();
-                places.map(|place| Place { offset: place.offset.filter(|_| is_waiting), ..place }).collect()
-            });
+            let is_waiting = matches!(activity, Activity::AtBarrier(_) | Activity::AtClusterBarrier);
+            let places: &Vec<Place> =
+                places_at.entry((lane.warp.id.device, frame.pc, is_waiting)).or_insert_with(|| {
+                    let places = frame.places().into_iter();
+                    places
+                        .map(|place| Place { offset: place.offset.filter(|_| is_waiting), ..place })
+                        .collect()
+                });
             Ok((places.clone(), activity))
         };
         let mut groups: Vec<_> = self

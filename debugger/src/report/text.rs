@@ -108,9 +108,10 @@ impl fmt::Display for Distance {
 
 fn access(out: &mut Formatter, access: &BadAccess) -> fmt::Result {
     let BadAccess { operation, bytes, space, address, .. } = access;
+    let is_null = access.flaw == Flaw::Impossible && address.len() <= "0xffff".len();
     let flaw = match access.flaw {
         Flaw::Misaligned => format!("not a multiple of {bytes}"),
-        Flaw::Impossible if address.len() <= "0xffff".len() => "a null pointer".into(),
+        Flaw::Impossible if is_null => "a null pointer".into(),
         Flaw::Impossible => "outside the address space".into(),
         Flaw::Stray => "far from the addresses of the other lanes".into(),
         Flaw::Remote => "far from every pointer argument".into(),
@@ -120,7 +121,7 @@ fn access(out: &mut Formatter, access: &BadAccess) -> fmt::Result {
     };
     row(out, "Access", [format!("{operation} of {} in {space} memory", counted((*bytes).into(), "byte"))])?;
     if access.certainty == Certainty::UpperHalf {
-        let upper = &address[..address.len().saturating_sub(8).max(2)];
+        let upper = address.get(..address.len().saturating_sub(8).max(2)).unwrap_or_default();
         row(out, "Address", [format!("{upper}????????: {flaw} (the load overwrote the lower half)")])?;
         let rough = |distance: &Distance| {
             let side = if distance.bytes < 0 { "below" } else { "above" };
@@ -133,7 +134,6 @@ fn access(out: &mut Formatter, access: &BadAccess) -> fmt::Result {
         _ => "likely; the warp has run on, and may have changed it",
     };
     row(out, "Address", [format!("{address}: {flaw} ({certainty})")])?;
-    let is_null = access.flaw == Flaw::Impossible && address.len() <= "0xffff".len();
     let distances = access.arguments.iter().take(2).filter(|_| !is_null).chain(&access.mapped);
     distances.into_iter().try_for_each(|distance| row(out, "", [distance.to_string()]))
 }
