@@ -11,6 +11,7 @@ use warpscope_debugger::backend::worker;
 use warpscope_debugger::doctor::{self, Diagnosis, Subject};
 use warpscope_debugger::{Error, Target};
 
+use crate::output::{print, print_schema};
 use crate::status::{CANNOT_DEBUG, WrongCall};
 use crate::target::TargetOptions;
 
@@ -40,8 +41,7 @@ pub struct Options {
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     if options.schema {
-        println!("{}", serde_json::to_string_pretty(&schemars::schema_for!(Diagnosis))?);
-        return Ok(ExitCode::SUCCESS);
+        return print_schema(&schemars::schema_for!(Diagnosis));
     }
     let subject = match options.target.target(Streams::Aside) {
         None => Subject::Machine,
@@ -59,7 +59,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     own_log.iter().try_for_each(|file| crate::log::start(file.path().into()))?;
 
     let diagnosis = doctor::diagnose(&subject, &options.gdb, !options.no_self_test)?;
-    crate::report::print(std::io::stdout(), &diagnosis, options.json)?;
+    print(std::io::stdout(), &diagnosis, options.json)?;
     let status = if diagnosis.has_problem() { CANNOT_DEBUG } else { 0 };
     if let Some(path) = &options.bundle {
         write_bundle(diagnosis, path)

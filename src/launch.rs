@@ -1,9 +1,8 @@
 //! Starts a job that runs at full speed, and passes its signals on.
 
-use std::fs::File;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+
 use std::process::ExitStatus;
 
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -31,16 +30,16 @@ pub fn status_of(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
 
-/// Of a file that is written once the job has ended. One that cannot be should show before it starts.
-pub fn create(path: &Path) -> Result<File, WrongCall> {
-    File::create(path).map_err(|error| WrongCall(format!("cannot write {}: {error}", path.display())))
-}
-
 pub fn send(pids: Vec<Tid>, signal: Signal) {
     for pid in pids {
         // One that has just ended needs none.
         let _ = kill(Pid::from_raw(pid.0), signal);
     }
+}
+
+/// Only waits. The reading is left to the owner of the descriptor that `source` is a copy of.
+pub async fn readable(source: OwnedFd) -> std::io::Result<()> {
+    Receiver::from_owned_fd_unchecked(source)?.readable().await
 }
 
 /// Those that are meant for the job. Unlike tokio's own streams, this tells who has sent one.
@@ -75,7 +74,7 @@ impl Signals {
                 let has_reached_job = info.ssi_code == nix::libc::SI_KERNEL && signal != Signal::SIGHUP;
                 return Ok(Received { signal, has_reached_job });
             }
-            Receiver::from_owned_fd_unchecked(self.0.as_fd().try_clone_to_owned()?)?.readable().await?;
+            readable(self.0.as_fd().try_clone_to_owned()?).await?;
         }
     }
 }

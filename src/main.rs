@@ -11,6 +11,7 @@ mod launch;
 mod listen;
 mod log;
 mod manual;
+mod output;
 mod record;
 mod report;
 mod run;

@@ -4,7 +4,6 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use tokio::net::unix::pipe::Receiver;
 use tokio::signal::unix::{SignalKind, signal};
 use warpscope_debugger::backend::host::Streams;
 use warpscope_debugger::backend::warps::Writer;
@@ -124,7 +123,7 @@ async fn reach_start(
         match approach.advance(session)? {
             Nearing::Arrived(grid) => return Ok(grid),
             Nearing::Working => tokio::task::yield_now().await,
-            Nearing::Waiting => Receiver::from_owned_fd_unchecked(live.event_source()?)?.readable().await?,
+            Nearing::Waiting => crate::launch::readable(live.event_source()?).await?,
         }
     }
 }

@@ -1,19 +1,18 @@
 //! `warpscope report`.
 
 use std::ffi::OsString;
-use std::fmt::Display;
-use std::io::Write;
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use serde::Serialize;
 use warpscope_debugger::backend::host::{Tid, cuda_processes, has_context, members_of_job, rank_of};
 use warpscope_debugger::backend::warps::Writer;
 use warpscope_debugger::record::DEFAULT_BUDGET;
 use warpscope_debugger::report::{Failure, JobReport, Process, Report};
 use warpscope_debugger::{Error, Session, Target};
 
+use crate::output::{print, print_schema};
 use crate::status::WrongCall;
 use crate::units::{parse_size, parse_time};
 
@@ -86,8 +85,7 @@ impl Depth {
     /// The same for each of `processes`, with a snapshot file of its own.
     pub fn for_each(&self, processes: &[Process], may_have_peers: bool) -> Vec<Self> {
         // Under a launcher, other machines write to the same folder.
-        let is_one_of_many =
-            processes.len() > 1 || may_have_peers || rank_of(Tid(std::process::id().cast_signed())).is_some();
+        let is_one_of_many = processes.len() > 1 || may_have_peers || rank_of(Tid::own()).is_some();
         let own = |(position, process): (usize, &Process)| {
             let has_unique_rank = processes.iter().filter(|other| other.rank == process.rank).count() == 1;
             let path = |path: &PathBuf| {
@@ -143,21 +141,6 @@ pub fn merge(outcomes: Vec<Outcome>) -> JobReport {
     JobReport::new(reports, failures)
 }
 
-/// A reader such as `head` may leave early.
-pub fn print(
-    mut output: impl Write,
-    report: &(impl Serialize + Display),
-    as_json: bool,
-) -> anyhow::Result<()> {
-    let text = if as_json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() };
-    match output.write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(WrongCall(format!("cannot write the report: {error}")).into())
-        }
-        _ => Ok(()),
-    }
-}
-
 fn targets(options: &Options) -> Result<Vec<(Target, Process)>, WrongCall> {
     if !options.program.is_empty() {
         return Err(WrongCall(
@@ -188,8 +171,7 @@ fn targets(options: &Options) -> Result<Vec<(Target, Process)>, WrongCall> {
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     if options.schema {
-        println!("{}", serde_json::to_string_pretty(&schemars::schema_for!(JobReport))?);
-        return Ok(ExitCode::SUCCESS);
+        return print_schema(&schemars::schema_for!(JobReport));
     }
     let (targets, processes): (Vec<_>, Vec<_>) = targets(&options)?.into_iter().unzip();
     options.depth.check()?;
@@ -198,11 +180,9 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let mut outcomes = Vec::new();
     for batch in visits.chunks(AT_ONCE) {
         std::thread::scope(|scope| {
-            let start = |((depth, target), process): &((Depth, Target), Process)| {
-                let (depth, target, process) = (depth.clone(), target.clone(), process.clone());
-                scope.spawn(move || depth.visit(&target, process))
-            };
-            let threads: Vec<_> = batch.iter().map(start).collect();
+            let threads: Vec<_> = (batch.iter())
+                .map(|((depth, target), process)| scope.spawn(|| depth.visit(target, process.clone())))
+                .collect();
             outcomes.extend(
                 threads
                     .into_iter()

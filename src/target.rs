@@ -23,15 +23,7 @@ pub struct TargetOptions {
 impl TargetOptions {
     pub fn target(&self, streams: Streams) -> Option<Target> {
         let launch = |program: OsString, args: &[OsString]| {
-            let (args, env) = (args.to_vec(), Vec::new());
-            Target::Program(Launch {
-                program,
-                args,
-                env,
-                directory: None,
-                randomize_addresses: false,
-                streams,
-            })
+            Target::Program(Launch::new(program, args.to_vec(), streams))
         };
         match (&self.file, self.pid, &self.command[..]) {
             (Some(file), ..) if is_program(file) => Some(launch(Path::new(".").join(file).into(), &[])),

@@ -8,12 +8,10 @@ mod layout;
 mod outputs;
 mod text;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use tokio::net::unix::pipe::Receiver;
 use tokio::signal::unix::{SignalKind, signal};
 use warpscope_debugger::backend::host::Signal;
 use warpscope_debugger::check::{self, Case, Checker, Ending, Failure, Flaw, Origin, Outcome, Pace, Status};
@@ -58,8 +56,7 @@ impl<E: Into<anyhow::Error>> From<E> for Refusal {
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let Some(path) = &options.script else {
-        writeln!(std::io::stdout(), "{:#}", layout::schema().as_value())?;
-        return Ok(ExitCode::SUCCESS);
+        return crate::output::print_schema(layout::schema().as_value());
     };
     let target = options.target.target(options.outputs.streams()).ok_or_else(|| {
         WrongCall("name a script, and then what to check: `-- PROGRAM [ARGS]`, `--pid PID` or a FILE".into())
@@ -115,8 +112,8 @@ async fn drive(checker: &mut Checker, session: &mut Session, deadline: Instant) 
         match (checker.advance(session), session.live()) {
             (Pace::Over(ending), _) => return Ok(ending),
             (Pace::Waiting, Some(live)) => {
-                let events = Receiver::from_owned_fd_unchecked(live.event_source()?)?;
-                tokio::time::timeout_at(deadline.into(), events.readable()).await.unwrap_or(Ok(()))?;
+                let events = crate::launch::readable(live.event_source()?);
+                tokio::time::timeout_at(deadline.into(), events).await.unwrap_or(Ok(()))?;
             }
             _ => tokio::task::yield_now().await,
         }

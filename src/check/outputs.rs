@@ -1,7 +1,7 @@
 //! Where the results go.
 
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,7 @@ use warpscope_debugger::check::Case;
 
 use super::file::ScriptFile;
 use super::{github, json, junit, text};
+use crate::output::unless_reader_left;
 use crate::status::WrongCall;
 
 type Format = fn(&mut dyn Write, &ScriptFile, &[Case]) -> io::Result<()>;
@@ -107,11 +108,7 @@ impl<'o> Outputs<'o> {
     }
 }
 
-/// A reader that has seen enough does not change the verdict.
 fn write(out: impl Write, format: Format, script: &ScriptFile, cases: &[Case]) -> io::Result<()> {
     let mut out = BufWriter::new(out);
-    match format(&mut out, script, cases).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        other => other,
-    }
+    unless_reader_left(format(&mut out, script, cases).and_then(|()| out.flush()))
 }

@@ -18,7 +18,8 @@ use warpscope_debugger::report::{JobReport, Process};
 
 use self::watcher::{News, Watcher};
 use crate::inject::{DRIVER, Injection, NVTX};
-use crate::launch::{self, REQUESTS_TO_END, Received, Signals, create, send, status_of};
+use crate::launch::{self, REQUESTS_TO_END, Received, Signals, send, status_of};
+use crate::output::{create, print_aside};
 use crate::report::{self, Depth};
 use crate::status::{FAILED, TIMED_OUT, WrongCall};
 use crate::units::parse_time;
@@ -191,11 +192,7 @@ impl Job {
         if occasion == Occasion::Fault && !has_fault {
             eprintln!("warpscope: the driver has announced a GPU fault, but did not show it");
         }
-        match &self.options.output {
-            Some(path) => report::print(create(path)?, &job, self.options.json),
-            None => report::print(std::io::stderr(), &job, self.options.json),
-        }
-        .map(|()| has_fault)
+        print_aside(self.options.output.as_deref(), &job, self.options.json).map(|()| has_fault)
     }
 
     /// Returns whether there is a fault.
@@ -211,10 +208,9 @@ impl Job {
     }
 
     fn end(&mut self) {
-        let own = Tid(std::process::id().cast_signed());
         // Stopped first, so that none starts another, or tells of the others' deaths.
         for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
-            let family = descendants(own).into_iter().filter(|&pid| pid == self.root);
+            let family = descendants(Tid::own()).into_iter().filter(|&pid| pid == self.root);
             send(family.flat_map(|root| [vec![root], descendants(root)]).flatten().collect(), signal);
         }
         self.watchers.drain(..).for_each(Watcher::end);

@@ -6,11 +6,11 @@ use std::thread::JoinHandle;
 use nix::sys::signal::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::net::unix::pipe::Receiver;
+
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 use warpscope_debugger::Session;
-use warpscope_debugger::backend::host::Tid;
+use warpscope_debugger::backend::host::{Tid, executable_of};
 use warpscope_debugger::backend::{Alarm, Guard};
 use warpscope_debugger::report::Process;
 
@@ -47,7 +47,7 @@ impl Watcher {
         let thread = std::thread::spawn(move || {
             let watching = async { watch(pid, UnixStream::from_std(socket)?, inbox, &news).await };
             let _ = news.send(match crate::block_on(watching) {
-                Err(error) if is_alive(pid) => News::Failure(pid, error),
+                Err(error) if executable_of(pid).is_ok() => News::Failure(pid, error),
                 _ => News::Gone(number),
             });
         });
@@ -66,10 +66,6 @@ impl Watcher {
         drop(self.orders);
         let _ = self.thread.join();
     }
-}
-
-fn is_alive(pid: Tid) -> bool {
-    procfs::process::Process::new(pid.0).and_then(|process| process.exe()).is_ok()
 }
 
 async fn watch(
@@ -122,12 +118,11 @@ async fn next_order(
             }
             None => {}
         }
-        let (events, deadline) =
-            (Receiver::from_owned_fd_unchecked(guard.event_source()?)?, guard.deadline());
+        let (events, deadline) = (guard.event_source()?, guard.deadline());
         tokio::select! {
             biased;
             order = orders.recv() => return Ok(order),
-            ready = events.readable() => ready?,
+            ready = crate::launch::readable(events) => ready?,
             () = tokio::time::sleep_until(deadline.unwrap_or_else(std::time::Instant::now).into()), if deadline.is_some() => {}
         }
     }

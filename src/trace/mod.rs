@@ -7,7 +7,7 @@ mod text;
 mod timeline;
 
 use std::ffi::OsString;
-use std::io::Write;
+
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -21,7 +21,8 @@ use self::records::{Log, Trace};
 use self::summary::{JobSummary, Summary};
 use self::timeline::Timeline;
 use crate::inject::{DRIVER, Injection, NVTX};
-use crate::launch::{self, create};
+use crate::launch;
+use crate::output::{create, print_aside};
 use crate::report::own_path;
 use crate::status::{CANNOT_DEBUG, WrongCall};
 
@@ -49,7 +50,7 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     // Under a launcher, the other ranks were given the same names.
-    let own = Process::of(Tid(std::process::id().cast_signed()));
+    let own = Process::of(Tid::own());
     let for_rank = |path: PathBuf| if own.rank.is_some() { own_path(&path, &own, 0, true) } else { path };
     let output =
         for_rank(options.output.clone().unwrap_or(format!("warpscope-{}.json", std::process::id()).into()));
@@ -76,12 +77,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
             folder.display()
         ))
     })?;
-    let text = if options.json { serde_json::to_string_pretty(&job)? + "\n" } else { job.to_string() };
-    match &summary {
-        Some(path) => create(path)?.write_all(text.as_bytes()),
-        None => std::io::stderr().write_all(text.as_bytes()),
-    }
-    .context("cannot write the summary")?;
+    print_aside(summary.as_deref(), &job, options.json)?;
     if options.from.is_none() {
         std::fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))?;
     }

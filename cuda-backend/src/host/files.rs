@@ -85,6 +85,30 @@ pub fn path_in(pid: Tid, path: &Path) -> PathBuf {
     }
 }
 
+/// As the process knows it.
+pub fn executable_of(pid: Tid) -> std::io::Result<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/exe"))
+}
+
+/// Empty if the thread has exited.
+pub fn thread_name(pid: Tid, tid: Tid) -> String {
+    let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
+    String::from_utf8_lossy(name.trim_ascii_end()).into_owned()
+}
+
+/// The driver's library that the process has loaded, where we find it.
+pub fn libcuda_of(pid: Tid) -> Option<PathBuf> {
+    Some(path_in(pid, &mapping_named(pid, &["libcuda.so"]).ok()??.path))
+}
+
+fn mapping_named(pid: Tid, prefixes: &[&str]) -> Result<Option<Mapping>> {
+    let is_wanted = |mapping: &Mapping| {
+        let name = mapping.path.file_name().unwrap_or_default().to_string_lossy();
+        prefixes.iter().any(|prefix| name.starts_with(prefix))
+    };
+    Ok(mapped_files(pid)?.into_iter().find(is_wanted))
+}
+
 pub fn auxv(pid: Tid) -> Result<Vec<u8>> {
     read_proc(pid, "auxv")
 }
@@ -115,11 +139,7 @@ impl LoadedFile {
 
     /// The library of the process whose file name starts with one of `prefixes`.
     pub(crate) fn named(pid: Tid, prefixes: &[&str]) -> Result<Option<Self>> {
-        let is_wanted = |mapping: &Mapping| {
-            let name = mapping.path.file_name().unwrap_or_default().to_string_lossy();
-            prefixes.iter().any(|prefix| name.starts_with(prefix))
-        };
-        mapped_files(pid)?.into_iter().find(is_wanted).map(|mapping| Self::open(pid, &mapping)).transpose()
+        mapping_named(pid, prefixes)?.map(|mapping| Self::open(pid, &mapping)).transpose()
     }
 
     /// `address` is one in `mapping`, which may be of any part of the file.

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 
 use procfs::process::{Process, Stat};
 
-use super::Tid;
+use super::{Tid, libcuda_of};
 
 /// The most particular launcher comes first, since torchrun and mpirun can run inside srun.
 pub const RANK_VARIABLES: [&str; 5] =
@@ -59,10 +59,21 @@ pub fn cuda_processes() -> Vec<Tid> {
     ours.map(|process| Tid(process.pid)).filter(|&pid| has_context(pid) && is_program(pid)).collect()
 }
 
-/// As opposed to a debugger's worker, which has the driver's threads too.
+/// Those that we may look into and that have loaded the driver, whether or not they have a context yet.
+pub fn processes_with_libcuda() -> Vec<Tid> {
+    let all = all_processes().map(|process| Tid(process.pid));
+    all.filter(|&pid| libcuda_of(pid).is_some() && is_program(pid)).collect()
+}
+
+/// The procfs crate rejects arguments that are not UTF-8.
+pub fn command_of(pid: Tid) -> Vec<String> {
+    let bytes = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split('\0').filter(|word| !word.is_empty()).map(String::from).collect()
+}
+
+/// As opposed to a debugger's worker, which has the driver and its threads too.
 fn is_program(pid: Tid) -> bool {
-    let arguments = Process::new(pid.0).and_then(|process| process.cmdline()).unwrap_or_default();
-    arguments.get(1).is_none_or(|word| word != crate::worker::COMMAND)
+    command_of(pid).get(1).is_none_or(|word| word != crate::worker::COMMAND)
 }
 
 /// Parents before their children, and without those that have ended.
@@ -83,8 +94,7 @@ pub fn descendants(root: Tid) -> Vec<Tid> {
 /// The processes at or below `root` that have a context, and one for each rank that has not got that far. If there
 /// are none, `root` itself.
 pub fn members_of_job(root: Tid) -> Vec<Tid> {
-    let own = Tid(std::process::id().cast_signed());
-    let family = [root].into_iter().chain(descendants(root).into_iter().filter(|&pid| pid != own));
+    let family = [root].into_iter().chain(descendants(root).into_iter().filter(|&pid| pid != Tid::own()));
     let (mut members, others): (Vec<_>, Vec<_>) = family.partition(|&pid| has_context(pid));
     let mut ranks: HashSet<_> =
         members.iter().chain([&root]).map(|&pid| rank_of(pid)).chain([None]).collect();

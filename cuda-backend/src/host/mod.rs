@@ -23,10 +23,12 @@ mod types;
 mod watch;
 
 pub use error::{HostError, Result};
-pub use files::{LoadedFile, auxv, auxv_value, map_section, mapped_files, path_in};
+pub use files::{
+    LoadedFile, auxv, auxv_value, executable_of, libcuda_of, map_section, mapped_files, path_in, thread_name,
+};
 pub use job::{
-    RANK_VARIABLES, cuda_processes, descendants, environment_of, has_context, is_our_library, members_of_job,
-    rank_of,
+    RANK_VARIABLES, command_of, cuda_processes, descendants, environment_of, has_context, is_our_library,
+    members_of_job, processes_with_libcuda, rank_of,
 };
 pub(crate) use job::{driver_threads, is_driver_busy};
 pub use linker::Linker;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 use super::call::FreeRun;
+use super::files::thread_name;
 use super::memory::{Memory, Owner};
 use super::sys::{self, RegisterSet};
 use super::task::{State, Task};
@@ -83,12 +84,8 @@ impl Process {
     /// The live threads, the leader first.
     pub fn threads(&self) -> Vec<Thread> {
         let live = self.tasks.values().filter(|task| task.state != State::Exiting);
-        let mut threads: Vec<_> = live
-            .map(|&Task { tid, .. }| {
-                let name = std::fs::read(format!("/proc/{}/task/{tid}/comm", self.pid)).unwrap_or_default();
-                Thread { tid, name: String::from_utf8_lossy(name.trim_ascii_end()).into_owned() }
-            })
-            .collect();
+        let mut threads: Vec<_> =
+            live.map(|&Task { tid, .. }| Thread { tid, name: thread_name(self.pid, tid) }).collect();
         threads.sort_by_key(|thread| thread.tid != self.pid);
         threads
     }

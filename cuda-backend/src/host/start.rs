@@ -109,7 +109,7 @@ fn open_for_attach(pid: Tid) -> Result<Memory> {
     if status.leader != pid {
         return Err(HostError::IsThread { tid: pid, pid: status.leader });
     }
-    if pid.0 as u32 == std::process::id() {
+    if pid == Tid::own() {
         return Err(HostError::OwnProcess(pid));
     }
     Memory::open(pid).ok().filter(|_| status.tracer.0 == 0).ok_or_else(|| refusal(pid, false))

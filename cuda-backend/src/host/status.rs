@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 
 use super::error::unless_killed;
-use super::files::thread_ids;
+use super::files::{executable_of, thread_ids};
 use super::memory::{Lifted, Memory};
 use super::process::Life;
 use super::sys::{self, Restart, SignalInfo, Status};
@@ -198,7 +198,7 @@ impl Process {
     fn absorb_exec(&mut self) -> Result<()> {
         let pid = self.pid;
         let mut task = Task::new(pid, State::Stopping, Some(Motion::Continue));
-        task.pending = Some(Cause::Exec(std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default()));
+        task.pending = Some(Cause::Exec(executable_of(pid).unwrap_or_default()));
         self.tasks = [(pid, task)].into();
         self.debug_registers = DebugRegisters::default();
         self.passed_hooks.clear();

@@ -150,7 +150,7 @@ impl Task {
     /// Recognizes a signal from `resend`.
     pub fn take_resent(&mut self, info: &SignalInfo) -> Option<Resent> {
         // In another PID namespace we have no PID, which shows as 0.
-        let from_us = info.code() == libc::SI_TKILL && [0, std::process::id() as i32].contains(&info.pid());
+        let from_us = info.code() == libc::SI_TKILL && [0, Tid::own().0].contains(&info.pid());
         let is_it = |Resent { original, .. }: &Resent| {
             original == info || from_us && original.signal() == info.signal()
         };

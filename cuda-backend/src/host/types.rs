@@ -17,6 +17,13 @@ pub struct Signal(pub i32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct HostAddress(pub u64);
 
+impl Tid {
+    /// That of this process.
+    pub fn own() -> Self {
+        Self(std::process::id().cast_signed())
+    }
+}
+
 impl fmt::Display for Tid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -48,6 +55,13 @@ pub struct Launch {
     pub directory: Option<PathBuf>,
     pub randomize_addresses: bool,
     pub streams: Streams,
+}
+
+impl Launch {
+    /// In our own environment and directory, and at fixed addresses, as gdb runs a program.
+    pub fn new(program: OsString, args: Vec<OsString>, streams: Streams) -> Self {
+        Self { program, args, env: Vec::new(), directory: None, randomize_addresses: false, streams }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ use warpscope_backend::host::{self, Tid};
 use self::environment::Environment;
 pub use self::finding::{Diagnosis, Finding, Status};
 pub use self::helper::{PROBE_COMMAND, run_probe};
-use self::libraries::{Files, name_of};
+use self::libraries::Files;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ fn check_permission(subject: &Subject) -> Result<Vec<Finding>> {
 fn check_cuda(subject: &Subject) -> Result<(Vec<Finding>, bool)> {
     let mut findings = Vec::new();
     let libcuda = match subject {
-        Subject::Job(root) => host::members_of_job(*root).into_iter().find_map(libcuda_of),
+        Subject::Job(root) => host::members_of_job(*root).into_iter().find_map(host::libcuda_of),
         _ => None,
     };
     let driver = driver::check_driver(libcuda.as_deref(), &mut findings);
@@ -128,13 +128,6 @@ fn for_each_member(root: Tid, check: impl Fn(Tid) -> Result<Vec<Finding>>) -> Re
         ..finding
     };
     Ok(groups.into_iter().map(named).collect())
-}
-
-fn libcuda_of(pid: Tid) -> Option<PathBuf> {
-    let mut files = host::mapped_files(pid).ok()?.into_iter();
-    files
-        .find(|file| name_of(&file.path).starts_with("libcuda.so"))
-        .map(|file| host::path_in(pid, &file.path))
 }
 
 fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

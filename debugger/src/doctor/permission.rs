@@ -27,8 +27,7 @@ fn how_to_get_the_capability() -> &'static str {
 
 /// Starts our own program under ptrace, and ends it at its first instruction. Only trying shows a seccomp filter.
 pub(super) fn check_launch() -> Finding {
-    let launch = Launch { args: vec!["--version".into()], ..own_program() };
-    match Session::open(&Target::Program(launch), true) {
+    match Session::open(&Target::Program(own_program(&["--version"])), true) {
         Ok(_) => Finding::ok("launch", "a program can be started under ptrace"),
         Err(error) => Finding::ok("launch", "no program can be started under ptrace")
             .because(error)
@@ -36,15 +35,9 @@ pub(super) fn check_launch() -> Finding {
     }
 }
 
-pub(super) fn own_program() -> Launch {
-    Launch {
-        program: std::env::current_exe().unwrap_or_default().into(),
-        args: Vec::new(),
-        env: Vec::new(),
-        directory: None,
-        randomize_addresses: false,
-        streams: Streams::Aside,
-    }
+pub(super) fn own_program(args: &[&str]) -> Launch {
+    let program = std::env::current_exe().unwrap_or_default().into();
+    Launch::new(program, args.iter().map(Into::into).collect(), Streams::Aside)
 }
 
 /// For no process in particular.
@@ -73,12 +66,12 @@ pub(super) fn check_process(pid: Tid) -> Result<Finding> {
         Ok(()) => seen("you may attach"),
         Err(error) if error.is_wrong_call() => return Err(Error::from(error)),
         Err(HostError::AlreadyTraced { tracer, .. }) => {
-            let name = std::fs::read_to_string(format!("/proc/{tracer}/comm")).unwrap_or_default();
             let fix = match host::environment_of(pid).contains_key(std::ffi::OsStr::new("WARPSCOPE_RUN")) {
                 true => "it is under `warpscope run`, which reports and ends the job when it gets SIGTERM",
                 false => "detach or end that debugger",
             };
-            let traced = seen(&format!("PID {tracer} traces it already")).detailed([name.trim().into()]);
+            let traced = seen(&format!("PID {tracer} traces it already"))
+                .detailed([host::thread_name(tracer, tracer)]);
             traced.problem("no other tracer", fix)
         }
         Err(HostError::Yama { scope, .. }) => {

@@ -55,8 +55,7 @@ fn attach(pid: Tid) -> Trial {
 }
 
 fn launch() -> Trial {
-    let args = vec![PROBE_COMMAND.into(), "silent".into()];
-    let program = Launch { args, env: probes_environment(), ..own_program() };
+    let program = Launch { env: probes_environment(), ..own_program(&[PROBE_COMMAND, "silent"]) };
     let mut session = Session::open(&Target::Program(program), false)?;
     session.break_at([(Spot::Function(KERNEL.into()), Mode::EveryLane)]);
     let Stop::Breakpoint(thread, _) = run_on(&mut session)? else {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use warpscope_backend::host::{Tid, rank_of};
+use warpscope_backend::host::{Tid, executable_of, rank_of};
 
 use super::model::{Process, Report, Verdict};
 use super::text::counted;
@@ -36,7 +36,7 @@ pub struct Failure {
 
 impl Process {
     pub fn of(pid: Tid) -> Self {
-        let program = std::fs::read_link(format!("/proc/{pid}/exe")).ok();
+        let program = executable_of(pid).ok();
         Self {
             pid: Some(pid.0),
             rank: rank_of(pid),

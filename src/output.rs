@@ -1,0 +1,46 @@
+//! Writes what a command has to say.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use crate::status::WrongCall;
+
+/// Of a file that is written once the job has ended. One that cannot be should show before it starts.
+pub fn create(path: &Path) -> Result<File, WrongCall> {
+    File::create(path).map_err(|error| WrongCall(format!("cannot write {}: {error}", path.display())))
+}
+
+/// A reader such as `head` may leave early, which changes no exit status.
+pub fn unless_reader_left(written: io::Result<()>) -> io::Result<()> {
+    written.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+pub fn write(mut output: impl Write, text: &str) -> anyhow::Result<()> {
+    let written = unless_reader_left(output.write_all(text.as_bytes()));
+    Ok(written.map_err(|error| WrongCall(format!("cannot write the report: {error}")))?)
+}
+
+pub fn print(output: impl Write, report: &(impl Serialize + Display), as_json: bool) -> anyhow::Result<()> {
+    write(output, &if as_json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() })
+}
+
+/// For a command whose standard output is the job's.
+pub fn print_aside(
+    file: Option<&Path>,
+    report: &(impl Serialize + Display),
+    as_json: bool,
+) -> anyhow::Result<()> {
+    match file {
+        Some(path) => print(create(path)?, report, as_json),
+        None => print(io::stderr(), report, as_json),
+    }
+}
+
+pub fn print_schema(schema: &impl Serialize) -> anyhow::Result<ExitCode> {
+    write(io::stdout(), &(serde_json::to_string_pretty(schema)? + "\n")).map(|()| ExitCode::SUCCESS)
+}
