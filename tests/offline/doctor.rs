@@ -156,6 +156,14 @@ fn the_flag_and_the_variable_each_log_the_server_and_its_worker() {
 }
 
 #[test]
+fn an_empty_variable_asks_for_no_log() {
+    let mut command = warpscope_gdb(&gdbs()[0]);
+    command.env("WARPSCOPE_LOG", "");
+    let seen = converse(command, &[("continue", "exited normally")], &["--", &scenes(), "exit", "0"]);
+    assert_eq!(seen.lacks("cannot write the log").status, Some(0));
+}
+
+#[test]
 #[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
 fn unknown_events_and_codes_are_survived() {
     let driver = Driver::new(DRIVER_580).with("STAND_IN_QUIRK", "novelties");
