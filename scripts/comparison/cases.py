@@ -70,7 +70,7 @@ VARIETY_EXPRESSIONS = {
 
 def live_variety() -> Case:
     """All warps reach each breakpoint long before the driver has stopped the GPU."""
-    stops = []
+    stops: list[Stop] = []
     for tag, expressions in VARIETY_EXPRESSIONS.items():
         way = [f"tbreak variety.cu:{line_of('variety.cu', tag)}", "continue" if stops else "run"]
         stops.append(Stop(tag, variety_lanes([0, 37, 101, 150, 255]), expressions, way))
