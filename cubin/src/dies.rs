@@ -73,6 +73,30 @@ impl Die {
     pub fn has_location(&self) -> bool {
         !self.locations.is_empty()
     }
+
+    /// nvcc can open an inlined constructor in the middle of the line before its call. The call's own line then
+    /// starts inside the callee, where a breakpoint would stop once more and see none of the caller's variables.
+    fn start_after_its_call(&mut self, lines: &LineTable) {
+        let Some(&Value::File(file)) = self.attribute(gimli::DW_AT_call_file) else { return };
+        let site = (file, self.number(gimli::DW_AT_call_line));
+        if let Some(code) = &mut self.code
+            && let [call, body, ..] = lines.rows(code)
+            && call.address > code.start
+            && (call.file, Some(call.line.into())) == site
+        {
+            code.start = body.address;
+        }
+    }
+
+    /// The scopes of such a call move with it.
+    fn start_within(&mut self, parent: Option<&Die>) {
+        if let (Some(code), Some(outer)) = (&mut self.code, parent.and_then(|parent| parent.code.as_ref()))
+            && self.tag != gimli::DW_TAG_subprogram
+            && code.contains(&outer.start)
+        {
+            code.start = outer.start;
+        }
+    }
 }
 
 /// One source file's entries.
@@ -200,7 +224,10 @@ impl DebugInfo {
                     return Err(CubinError::Damaged("its debug information nests more than 512 deep"));
                 }
                 let (id, parent) = (DieId(parsed.dies.len()), path.last().copied());
-                parsed.dies.push(unit.read(entry, parent)?);
+                let mut die = unit.read(entry, parent)?;
+                die.start_after_its_call(lines);
+                die.start_within(parent.map(|parent| &parsed[parent]));
+                parsed.dies.push(die);
                 if let Some(parent) = parent {
                     parsed.dies[parent.0].children.push(id);
                 }
