@@ -44,8 +44,7 @@ impl Cubin {
             .take(MAX_DISTANCE)
         {
             let instruction = self.instruction(at)?;
-            match instruction.as_copy() {
-                Some((target, _)) if target != wanted => {}
+            match instruction.as_copy().filter(|&(target, _)| target == wanted) {
                 Some(_) if !instruction.guard().is_always() => return None,
                 Some((_, Origin::Register(source))) => wanted = source,
                 Some((_, origin)) => return Some((at, origin)),

@@ -15,7 +15,7 @@ use crate::elf::{CodeSection, Elf, Layout};
 use crate::error::{CubinError, Result};
 use crate::lines::{LineTable, SourceFrame};
 use crate::register_map::RegisterMaps;
-use crate::sass::{INSTRUCTION_SIZE, Instruction};
+use crate::sass::{INSTRUCTION_SIZE, Instruction, OLDEST_SM};
 
 /// A place in a cubin's code, with all its sections laid end to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -131,14 +131,11 @@ impl Cubin {
 
     /// The instruction that `pc` lies in. Operands that the driver fills in on loading may read as 0.
     pub fn instruction(&self, pc: CodeOffset) -> Option<Instruction> {
-        Some(Instruction::new(self.instruction_bytes(pc)?, self.sm))
-    }
-
-    pub(crate) fn instruction_bytes(&self, pc: CodeOffset) -> Option<[u8; 16]> {
+        (self.sm >= OLDEST_SM).then_some(())?;
         let index = self.sections.partition_point(|section| section.range.end <= pc);
         let section = self.sections.get(index).filter(|section| section.range.contains(&pc))?;
         let at = section.file_offset + (pc.aligned() - section.range.start) as usize;
-        self.image.get(at..)?.first_chunk().copied()
+        Some(Instruction::new(*self.image.get(at..)?.first_chunk()?, self.sm))
     }
 
     /// Empty without `-G` or `-lineinfo`.

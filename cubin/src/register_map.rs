@@ -7,6 +7,7 @@ use gimli::Reader as _;
 use crate::error::Result;
 use crate::location::PtxRegister;
 use crate::reader;
+use crate::sass::Operand;
 
 /// A home of one 32-bit word of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,14 @@ impl Slot {
             7 => Some(Self::Stack { base: (payload >> 16) as u8, offset: payload as u16 }),
             11 => Some(Self::Uniform(payload.try_into().ok()?)),
             _ => None,
+        }
+    }
+
+    pub(crate) fn register(self) -> Option<Operand> {
+        match self {
+            Self::Register(number) | Self::UpperHalf(number) => Some(Operand::Register(number)),
+            Self::Uniform(number) => Some(Operand::Uniform(number)),
+            Self::Stack { .. } => None,
         }
     }
 

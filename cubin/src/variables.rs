@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use crate::attributes::Parameter;
 use crate::cubin::{CodeOffset, CodeRange, Cubin, Function};
 use crate::dies::DieId;
 use crate::location::{DataRef, Location, PtxRegister};
@@ -48,7 +49,12 @@ impl Cubin {
                 let size = info.size_of(info.type_of(variable)?)?;
                 Storage::Words(self.words(register, size, pc)?)
             }
-            Location::Indirect(register) => Storage::Indirect(self.words(register, 8, pc)?),
+            // From sm_100 on, a `__grid_constant__` parameter is said to be where a register points. That
+            // register holds only its offset among the parameters.
+            Location::Indirect(register) => match self.kernel_parameter(variable) {
+                Some(parameter) => Storage::Parameter(parameter.offset),
+                None => Storage::Indirect(self.words(register, 8, pc)?),
+            },
             Location::Frame(offset) => {
                 (pc >= self.body_start(self.function_at(pc)?)).then_some(Storage::Frame(offset))?
             }
@@ -118,6 +124,15 @@ impl Cubin {
         arrivals.max().filter(|pc| function.range.contains(pc)).unwrap_or(start)
     }
 
+    fn kernel_parameter(&self, variable: DieId) -> Option<Parameter> {
+        let info = self.debug_info().ok()?;
+        let kernel = Some(&info[info[variable].parent?]).filter(|it| it.tag == gimli::DW_TAG_subprogram)?;
+        let declared = kernel.children.iter().filter(|&&id| info[id].tag == gimli::DW_TAG_formal_parameter);
+        let passed = &self.function_at(kernel.code.as_ref()?.start)?.parameters;
+        (declared.clone().count() == passed.len()).then_some(())?;
+        declared.zip(passed).find_map(|(&id, &parameter)| (id == variable).then_some(parameter))
+    }
+
     fn residences(&self, function: &Function, register: PtxRegister) -> &[Residence] {
         self.register_maps().map_or(&[], |maps| maps.residences(&function.name, register))
     }
@@ -133,7 +148,7 @@ impl Cubin {
     fn words(&self, register: PtxRegister, size: u64, pc: CodeOffset) -> Option<Vec<Vec<Slot>>> {
         let function = self.function_at(pc)?;
         let offset = pc.aligned() - function.range.start;
-        let in_call = pc != pc.aligned() && self.is_call(pc);
+        let in_call = self.instruction(pc)?.flow() == Flow::Call && pc != pc.aligned();
         let mut live: Vec<_> = (self.residences(function, register).iter())
             .filter(|residence| (residence.first..=residence.last).contains(&offset))
             .filter(|residence| {
@@ -142,8 +157,11 @@ impl Cubin {
             .filter(|residence| !in_call || self.survives_call(residence.slot, pc))
             .collect();
         // A register can stay listed after a spill has reused it, so the stack comes first, then the newest.
+        // The homes of a 16-bit value can all open with the instruction that writes only one of them.
         live.sort_by_key(|residence| {
-            (!matches!(residence.slot, Slot::Stack { .. }), Reverse(residence.first))
+            let opener = self.instruction(function.range.start + residence.first);
+            let is_written = opener.zip(residence.slot.register()).is_some_and(|(it, own)| it.may_write(own));
+            (!matches!(residence.slot, Slot::Stack { .. }), Reverse(residence.first), !is_written)
         });
         (0..size.div_ceil(4) as usize)
             .map(|word| {
@@ -156,24 +174,12 @@ impl Cubin {
     /// Whether a residence that starts at `pc` is good before that instruction has run. Mostly it is the
     /// instruction that writes the value, but a value can also be alive on entry to a basic block.
     fn holds_on_arrival(&self, slot: Slot, pc: CodeOffset) -> bool {
-        const MOVE_REGISTER: u16 = 0x202;
-        const MOVE_IMMEDIATE: u16 = 0x802;
-        let (Some(bytes), Some(instruction)) = (self.instruction_bytes(pc), self.instruction(pc)) else {
-            return false;
-        };
+        let Some(instruction) = self.instruction(pc) else { return false };
         let starts_block = self.instruction(pc.previous()).is_some_and(|before| before.flow() != Flow::Next);
-        let (Slot::Register(register) | Slot::UpperHalf(register)) = slot else {
-            return starts_block && instruction.accesses() == Accesses::None;
-        };
-        let (opcode, target, source) = (u16::from_le_bytes([bytes[0], bytes[1]]) & 0xfff, bytes[2], bytes[4]);
-        let written = match (opcode, instruction.accesses()) {
-            _ if instruction.flow() != Flow::Next => 0,
-            (MOVE_REGISTER, _) if target == register && source == register => return true,
-            (MOVE_REGISTER | MOVE_IMMEDIATE, _) => 1,
-            (_, Accesses::One(access)) => access.result.map_or(0, |(_, count)| count),
-            // Any other instruction may have a 64-bit result, which takes an aligned pair.
-            _ => 2 - target % 2,
-        };
-        starts_block && !(target..target.saturating_add(written)).contains(&register)
+        match slot.register() {
+            Some(register) if instruction.may_write(register) => instruction.is_copy_onto_itself(),
+            Some(_) => starts_block,
+            None => starts_block && instruction.accesses() == Accesses::None,
+        }
     }
 }

@@ -1,14 +1,18 @@
 //! Checks the SASS decoder against nvdisasm, whose output `scripts/make-sass-samples` records.
 
+#[path = "sass/architectures.rs"]
+mod architectures;
 #[path = "sass/listing.rs"]
 mod listing;
+#[path = "../../tests/support/toolchain.rs"]
+mod toolchain;
 
-use std::fmt::Debug;
+use std::collections::HashSet;
 
 use listing::{Listing, Touch, register_value};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use warpscope_cubin::sass::{Access, Accesses, Guard, Instruction, Operand, Origin};
+use warpscope_cubin::sass::{Access, Accesses, Flow, Guard, Instruction, Operand, Origin};
 
 const SAMPLES: &str = include_str!("sass/samples.txt");
 
@@ -16,23 +20,6 @@ fn parse_sample(line: &str) -> (Instruction, &str) {
     let (sm, rest) = line.split_once(' ').unwrap();
     let (word, text) = rest.split_once(' ').unwrap();
     (Instruction::new(u128::from_str_radix(word, 16).unwrap().to_le_bytes(), sm.parse().unwrap()), text)
-}
-
-/// `SASS_SAMPLES` names a file to check in place of the committed one.
-fn assert_agreement<T: Debug + PartialEq>(decoded: fn(&Instruction) -> T, listed: fn(&Listing) -> T) {
-    let other = std::env::var_os("SASS_SAMPLES").map(|path| std::fs::read_to_string(path).unwrap());
-    let samples = other.as_deref().unwrap_or(SAMPLES);
-    assert!(!samples.is_empty());
-    let mut disagreements = 0;
-    for line in samples.lines() {
-        let (instruction, text) = parse_sample(line);
-        let (decoded, listed) = (decoded(&instruction), listed(&Listing::parse(text)));
-        if decoded != listed {
-            println!("{line}: decoded {decoded:x?}, listed {listed:x?}");
-            disagreements += 1;
-        }
-    }
-    assert_eq!(disagreements, 0);
 }
 
 fn touches(instruction: &Instruction) -> Option<Vec<Touch>> {
@@ -57,67 +44,55 @@ fn global_load() -> Instruction {
     samples.find(|(_, text)| text.starts_with("LDG.E") && text.contains("desc[")).unwrap().0
 }
 
-#[test]
-fn guards_agree_with_nvdisasm() {
-    assert_agreement(
-        |instruction| (instruction.guard(), instruction.source_guard()),
-        |listing| (listing.guard, listing.source_guard()),
-    );
+fn copy_agrees((target, origin): (Operand, Origin), listing: &Listing) -> bool {
+    let source = listing.last_operand().trim_end_matches(".reuse");
+    let agrees = match origin {
+        Origin::Register(register) => {
+            listing::operand(source).map_or(source.ends_with("RZ"), |listed| listed == register)
+        }
+        Origin::Constant { bank, offset } => {
+            source.replace("RZ", "0x0").replace("U0x", "0x") == format!("c[{bank:#x}][{offset:#x}]")
+        }
+        // Other immediates are shown as floats, with a sign or as symbols.
+        Origin::Immediate(value) => !source.starts_with("0x") || source == format!("{value:#x}"),
+    };
+    agrees && listing.destination().is_none_or(|listed| listed == target)
 }
 
-#[test]
-fn flow_agrees_with_nvdisasm() {
-    assert_agreement(Instruction::flow, |listing| listing.flow());
-}
-
-#[test]
-fn accesses_agree_with_nvdisasm() {
-    assert_agreement(touches, |listing| listing.touches());
-}
-
-#[test]
-fn addressing_lanes_agree_with_nvdisasm() {
-    assert_agreement(Instruction::addressing_lanes, |listing| listing.addressing_lanes());
-}
-
-#[test]
-fn no_result_that_nvdisasm_shows_is_overlooked() {
-    let written = SAMPLES
-        .lines()
-        .map(parse_sample)
-        .filter_map(|(instruction, text)| Some((instruction, text, Listing::parse(text).destination()?)));
-    let overlooked: Vec<_> = written
-        .filter(|(instruction, _, result)| !instruction.may_write(*result))
-        .map(|(_, text, _)| text)
-        .collect();
-    assert_eq!(overlooked, [""; 0]);
-}
-
-#[test]
-fn copies_agree_with_nvdisasm() {
-    let mut kinds = std::collections::HashSet::new();
-    for (instruction, text) in SAMPLES.lines().map(parse_sample) {
-        let (Some((target, origin)), listing) = (instruction.as_copy(), Listing::parse(text)) else {
-            continue;
-        };
-        let source = listing.last_operand().trim_end_matches(".reuse");
-        let agrees = match origin {
-            Origin::Register(register) => {
-                listing::operand(source).map_or(source.ends_with("RZ"), |listed| listed == register)
-            }
-            Origin::Constant { bank, offset } => {
-                source.replace("RZ", "0x0").replace("U0x", "0x") == format!("c[{bank:#x}][{offset:#x}]")
-            }
-            // Other immediates are shown as floats, with a sign or as symbols.
-            Origin::Immediate(value) => !source.starts_with("0x") || source == format!("{value:#x}"),
-        };
-        assert!(
-            agrees && listing.destination().is_none_or(|listed| listed == target),
-            "{text}: {target:?} from {origin:?}"
+fn assert_decoded_as_listed(samples: &str) {
+    let (mut disagreements, mut kinds_of_copy) = (0, HashSet::new());
+    for line in samples.lines() {
+        let (it, text) = parse_sample(line);
+        let listing = Listing::parse(text);
+        let decoded = (it.guard(), it.source_guard(), it.flow(), touches(&it), it.addressing_lanes());
+        let listed = (
+            listing.guard,
+            listing.source_guard(),
+            listing.flow(),
+            listing.touches(),
+            listing.addressing_lanes(),
         );
-        kinds.insert(std::mem::discriminant(&origin));
+        let overlooked: Vec<_> = listing.results().filter(|&result| !it.may_write(result)).collect();
+        let copy = it.as_copy();
+        kinds_of_copy.extend(copy.map(|(_, origin)| std::mem::discriminant(&origin)));
+        if decoded != listed
+            || !overlooked.is_empty()
+            || copy.is_some_and(|copy| !copy_agrees(copy, &listing))
+        {
+            println!(
+                "{line}:\n  listed {listed:x?}\n  decoded {decoded:x?}, {copy:x?}, but not {overlooked:?}"
+            );
+            disagreements += 1;
+        }
     }
-    assert_eq!(kinds.len(), 3);
+    assert_eq!((disagreements, kinds_of_copy.len()), (0, 3));
+}
+
+/// `SASS_SAMPLES` names a file to check in place of the committed one.
+#[test]
+fn samples_agree_with_nvdisasm() {
+    let other = std::env::var_os("SASS_SAMPLES").map(|path| std::fs::read_to_string(path).unwrap());
+    assert_decoded_as_listed(other.as_deref().unwrap_or(SAMPLES));
 }
 
 #[test]
@@ -147,6 +122,19 @@ fn an_address_needs_all_its_registers() {
     assert_eq!(registers.len(), 2);
     for missing in registers {
         assert_eq!(address.evaluate(|register| (register != missing).then_some(0)), None);
+    }
+}
+
+#[test]
+fn code_of_a_future_architecture_can_do_anything() {
+    for (known, text) in SAMPLES.lines().map(parse_sample) {
+        let future = Instruction::new(known.bytes(), 130);
+        let is_unplanned = matches!(
+            future.flow(),
+            Flow::IndirectBranch | Flow::Call | Flow::Return | Flow::Exit | Flow::Trap
+        );
+        assert!(is_unplanned && future.may_write(Operand::Register(9)), "{text}");
+        assert_eq!((future.accesses(), future.as_copy()), (Accesses::Unknown, None), "{text}");
     }
 }
 

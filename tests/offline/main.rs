@@ -1,5 +1,6 @@
 //! Tests that need no GPU: real gdbs, real ptrace, a real terminal and the driver's real dumps.
 
+mod architectures;
 mod as_root;
 mod back_ends;
 mod check;
@@ -31,6 +32,8 @@ mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;
+#[path = "../support/toolchain.rs"]
+mod toolchain;
 mod trace;
 #[path = "../support/tracing.rs"]
 mod tracing;

@@ -21,12 +21,19 @@ impl Instruction {
     pub fn may_write(&self, register: Operand) -> bool {
         let (Operand::Register(number) | Operand::Uniform(number)) = register;
         let (first, count) = match (self.flow(), self.accesses()) {
+            _ if !self.is_decoded() => return true,
             (Flow::Call, _) | (Flow::Next, Accesses::Unknown) => return true,
             (Flow::Next, Accesses::None) if self.is_wide_product() => return true,
-            (Flow::Next, Accesses::None) => {
-                let first = self.register_at(16);
-                (first, 1 << first.trailing_zeros().min(2))
-            }
+            (Flow::Next, Accesses::None) => match (self.as_copy(), register) {
+                (Some((Operand::Register(first), _)), Operand::Register(_))
+                | (Some((Operand::Uniform(first), _)), Operand::Uniform(_)) => (first, self.copied_words()),
+                (Some(_), _) => return false,
+                (None, _) => {
+                    let (first, most_doublings) =
+                        (self.register_at(16), if self.is_arithmetic() { 1 } else { 2 });
+                    (first, 1 << first.trailing_zeros().min(most_doublings))
+                }
+            },
             (Flow::Next, Accesses::One(access)) if access.kind != AccessKind::Store => match register {
                 Operand::Register(_) => access.result.unwrap_or_default(),
                 Operand::Uniform(_) => return false,
@@ -50,6 +57,25 @@ impl Instruction {
             && self.may_write(register)
     }
 
+    /// On integers or floats of at most 64 bits.
+    fn is_arithmetic(&self) -> bool {
+        self.opcode() & 0x1ff < 0x30
+    }
+
+    /// Of a copy: `MOV.64`, or the size of a constant.
+    fn copied_words(&self) -> u8 {
+        match self.opcode() {
+            0xb82 | 0xab9 | 0x7ac => self.data_size().map_or(4, |size| size.div_ceil(4)),
+            opcode if opcode & 0x7f == 0x02 => 1 + u8::from(self.bit(80)),
+            _ => 1,
+        }
+    }
+
+    /// `-G` code is full of these.
+    pub(crate) fn is_copy_onto_itself(&self) -> bool {
+        self.as_copy().is_some_and(|(target, origin)| origin == Origin::Register(target))
+    }
+
     /// DMMA writes up to eight registers.
     fn is_wide_product(&self) -> bool {
         self.opcode() == 0x23f
@@ -66,15 +92,19 @@ impl Instruction {
             (Origin::Register(self.uniform_at(32)), Origin::Immediate(self.field(32..64) as u32));
         // `IMAD` and `HFMA2` copy their summand when the product is of RZ.
         let has_no_product = self.register_at(24) == RZ;
+        // `IMAD.X` adds a carry.
+        let is_plain_sum = has_no_product && !self.bit(74);
         let (is_uniform, origin) = match self.opcode() {
+            _ if !self.is_decoded() => return None,
             0x202 => (false, general(32)),
             0x802 => (false, immediate),
             0xa02 => (false, constant(38)),
             0xc02 => (false, uniform),
-            0x224 if has_no_product && !self.bit(75) => (false, general(64)),
-            0x424 | 0x431 | 0x435 if has_no_product => (false, immediate),
-            0x624 if has_no_product && !self.bit(63) => (false, constant(38)),
-            0xe24 if has_no_product && !self.bit(63) => (false, uniform),
+            0x224 if is_plain_sum && !self.bit(75) => (false, general(64)),
+            0x424 if is_plain_sum => (false, immediate),
+            0x431 | 0x435 if has_no_product => (false, immediate),
+            0x624 if is_plain_sum && !self.bit(63) => (false, constant(38)),
+            0xe24 if is_plain_sum && !self.bit(63) => (false, uniform),
             0xb82 if has_no_product && !self.bit(91) => (false, constant(38)),
             0x882 => (true, immediate),
             0xc82 => (true, uniform),

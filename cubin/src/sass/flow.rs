@@ -42,7 +42,7 @@ pub enum Flow {
     Call,
     Return,
     Exit,
-    /// A jump through a register or to an absolute address.
+    /// A jump through a register or to an absolute address, or an instruction of an unknown architecture.
     IndirectBranch,
     Trap,
     /// Waits for other warps of the block. `BAR.ARV` does not wait and is `Next`.
@@ -65,14 +65,16 @@ impl Instruction {
 
     pub fn flow(&self) -> Flow {
         match self.opcode() {
-            0x947 => self.branch(self.branch_has_condition()),
-            0x547 => self.branch(true), // BRA with a uniform predicate
             0x343 | 0x943 | 0xb43 | 0x344 | 0x944 => Flow::Call,
             0x950 => Flow::Return,
             0x94d | 0x95b => Flow::Exit,                           // EXIT, KILL
             0x949 | 0x958 | 0x94c | 0x959 => Flow::IndirectBranch, // BRX, BRXU, JMX, JMXU
             0x54a | 0x74a | 0x94a | 0xb4a => Flow::IndirectBranch, // JMP
             0x95c => Flow::Trap,
+            // Those above have no operand that matters, and are the same from Volta to Blackwell.
+            _ if !self.is_decoded() => Flow::IndirectBranch,
+            0x947 => self.branch(self.branch_has_condition()),
+            0x547 => self.branch(true), // BRA with a uniform predicate
             0x31d | 0x51d | 0x91d | 0xb1d => self.block_barrier(),
             0xdc7 => Flow::ClusterBarrier,
             0x941 | 0x942 | 0x946 | 0x91b => Flow::Converge, // BSYNC, BREAK, YIELD, ENDCOLLECTIVE

@@ -18,12 +18,12 @@ const MBARRIER_SIZE: u8 = 8;
 
 impl Instruction {
     pub fn accesses(&self) -> Accesses {
-        if !self.touches_memory() {
+        if self.is_decoded() && !self.touches_memory() {
             return Accesses::None;
         }
         let decoded = match self.opcode() {
-            // Fields move between architectures.
-            _ if !(75..=121).contains(&self.sm) => None,
+            // Volta's addresses have not been checked.
+            _ if !self.is_decoded() || self.sm < 75 => None,
             LDGSTS | LDGSTS_TO_UNIFORM => self.copy(),
             _ => self.single_access().map(Accesses::One),
         };
@@ -116,7 +116,7 @@ impl Instruction {
         (first != RZ).then_some((first, count))
     }
 
-    fn data_size(&self) -> Option<u8> {
+    pub(super) fn data_size(&self) -> Option<u8> {
         [1, 1, 2, 2, 4, 8, 16].get(self.field(73..76) as usize).copied()
     }
 

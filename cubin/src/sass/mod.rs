@@ -18,8 +18,11 @@ pub use data::Origin;
 pub use flow::{Flow, Guard};
 
 pub const INSTRUCTION_SIZE: u64 = 16;
+/// Instructions before Volta have another size.
+pub(crate) const OLDEST_SM: u32 = 70;
+const NEWEST_SM: u32 = 121;
 
-/// One instruction of Turing or a later architecture.
+/// One instruction of Volta or a later architecture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instruction {
     word: u128,
@@ -34,6 +37,12 @@ impl Instruction {
 
     pub fn bytes(&self) -> [u8; 16] {
         self.word.to_le_bytes()
+    }
+
+    /// Fields move between architectures, and each brings new opcodes. An instruction of an unknown one counts
+    /// as able to go anywhere and to change anything.
+    fn is_decoded(&self) -> bool {
+        (OLDEST_SM..=NEWEST_SM).contains(&self.sm)
     }
 
     /// The low nine bits select the operation and the next three the form of its operands.

@@ -105,6 +105,17 @@ impl<'a> Listing<'a> {
         operand(first).filter(|_| !has_none)
     }
 
+    /// The destination, and those after it if the name says that the result is wider.
+    pub fn results(&self) -> impl Iterator<Item = Operand> + use<> {
+        let is_pair = self.has("64") || self.has("WIDE") || ["DADD", "DMUL", "DFMA"].contains(&self.mnemonic);
+        let count = if self.has("128") { 4 } else { 1 + usize::from(is_pair) };
+        let next = |first| match first {
+            Operand::Register(index) => Operand::Register(index + 1),
+            Operand::Uniform(index) => Operand::Uniform(index + 1),
+        };
+        std::iter::successors(self.destination(), move |&first| Some(next(first))).take(count)
+    }
+
     pub fn last_operand(&self) -> &'a str {
         self.operands.last().copied().unwrap_or_default()
     }

@@ -1,0 +1,177 @@
+//! portable.cu, built for each architecture by each nvcc, in the debugger and in real gdb. An interpreter stands in
+//! for the GPU, and the expected values are the program's arithmetic.
+
+mod interpreter;
+mod recorder;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use warpscope_debugger::{Progress, Resume, Session, Step, Target};
+
+use self::interpreter::{KEY, OUT, Thread};
+use crate::support::*;
+use crate::toolchain::{self, Build, DEBUG, ListedFunction, OPTIMIZED, file_name};
+
+const SOURCE: &str = "portable.cu";
+const SEED: i64 = 0x1000;
+const SUM: i64 = SEED + 0x20 + 1 + 2;
+const SECOND: i64 = 0x77_0000_0770;
+const NARROW: i64 = SUM + 3;
+const WIDE: i64 = SECOND ^ 0x1_0000_1001;
+const FLIPPED: i64 = (NARROW + 0x100) ^ 0xf0;
+const ANSWER: i64 = (FLIPPED + 0x3000) + ((WIDE >> 32) ^ 0x100) + SUM + 4;
+const RESULT: i64 = ANSWER + (1 ^ 2 ^ 3 ^ 4 ^ 5 ^ 6) + 2 * SUM + 3;
+
+/// Every value that each scalar has once it is assigned.
+fn scalars() -> BTreeMap<&'static str, Vec<i64>> {
+    let constant = [
+        ("out", OUT as i64),
+        ("seed", SEED),
+        ("letter", b'w'.into()),
+        ("big", 0x7_0000_0070),
+        ("FIXED", 77),
+        ("literal", 0x4242),
+        ("result", RESULT),
+        ("start", SUM),
+        ("low", SUM + 1),
+        ("high", SUM + 2),
+        ("answer", ANSWER),
+        ("narrow", NARROW),
+        ("wide", WIDE),
+        ("tiny", SUM + 4),
+        ("inner", FLIPPED + 0x3000),
+        ("wider", WIDE ^ 0x100_0000_0001),
+        ("plain", NARROW),
+        ("twisted", FLIPPED),
+        ("bits", NARROW + 0x100),
+        ("flipped", FLIPPED),
+    ];
+    let spilled = ["a", "b", "c", "d", "e", "f"].into_iter().zip((1..).map(|n| SECOND ^ (n * 0x1_0000_0001)));
+    let changing = [("sum", vec![SUM - 3, SUM - 2, SUM]), ("round", vec![1, 2, 3])];
+    constant.into_iter().chain(spilled).map(|(name, value)| (name, vec![value])).chain(changing).collect()
+}
+
+fn for_each_build(flags: &str, check: impl Fn(&Build, &[ListedFunction], Thread)) {
+    let (source, flags) = (Path::new(WORKLOADS).join(SOURCE), format!("{flags} -maxrregcount=24"));
+    for build in toolchain::builds(&source, &flags, &scratch().join("portable")) {
+        println!("{build}");
+        let code = toolchain::nvdisasm(&build.cubin);
+        check(&build, &code, Thread::at_launch(build.sm, code.iter().position(|it| it.is_kernel).unwrap()));
+    }
+}
+
+/// Over all instructions and frames, each scalar shows every value that it has, and no other.
+fn check_every_moment(recording: &Path, steps: usize) {
+    let mut session = Session::open(&Target::File(recording.into()), false).unwrap();
+    let (thread, scalars) = (session.most_telling_thread().unwrap(), scalars());
+    let mut shown = BTreeMap::<_, Vec<_>>::new();
+    for _ in 0..steps {
+        for frame in session.lane(thread).unwrap().unwrap().frames().unwrap() {
+            for variable in frame.variables().into_iter().flatten() {
+                let value = variable.value.ok().and_then(|value| value.as_i128());
+                let Some(((&name, right), value)) = scalars.get_key_value(&*variable.name).zip(value) else {
+                    continue;
+                };
+                assert!(right.contains(&(value as i64)), "{name} = {value:#x} at {:x?}", frame.pc);
+                let values = shown.entry(name).or_default();
+                values.push(value as i64);
+                values.dedup();
+            }
+        }
+        session
+            .resume(Resume { focus: thread, step: Some(Step::Instruction), ..Resume::everything() })
+            .unwrap();
+        while !matches!(session.advance(&|_, _| true).unwrap(), Progress::Stopped(_)) {}
+    }
+    assert_eq!(shown, scalars);
+}
+
+fn check_in_gdb(recording: &Path) {
+    let stop = |tag| format!("tbreak {SOURCE}:{}", line_of(SOURCE, tag));
+    let stack = [
+        format!("#0  flip (bits={})\nflipped = {FLIPPED}$", NARROW + 0x100),
+        format!("#1  twist (plain={NARROW})"),
+        format!("#2  leaf (narrow={NARROW}, wide={WIDE}, tiny={})", SUM + 4),
+        format!("#3 \nmiddle (start={SUM}, \nf = {}$", SECOND ^ 0x6_0000_0006),
+        format!("#4 \nportable (out={OUT:#x}, seed={SEED}, letter=119 'w', \nsum = {SUM}$"),
+        "#5 \n<kernel launch>".into(),
+    ];
+    let dialogue = [
+        (&*stop("barrier"), ""),
+        ("continue", "@barrier"),
+        ("print pair", &format!("{{first = {}, second = {SECOND}}}", SEED + 0x10)),
+        ("print given", &format!("{{first = {}, second = {}}}", 0x9999, 0x70_0000_0700_i64)),
+        ("print cells[1]", &format!("= {}$", SEED + 0x30)),
+        ("print key", &format!("= {KEY}$")),
+        ("print total", &format!("= {}$", SEED + i64::from(KEY))),
+        ("next", "for (int round"),
+        ("next", "@loop"),
+        ("next", "for (int round"),
+        ("print sum", &format!("= {}$", SUM - 2)),
+        (&stop("flip"), ""),
+        ("continue", "@flip"),
+        ("bt -full", &stack.join("\n")),
+        ("frame 2", "twist(narrow)"),
+        ("finish", &format!("middle (\nValue returned\n= {ANSWER}$")),
+        ("finish", &format!("portable (\nValue returned\n= {RESULT}$")),
+        ("next", "@store"),
+        ("print result", &format!("= {RESULT}$")),
+    ];
+    debug(&[recording], &dialogue);
+}
+
+#[test]
+#[ignore = "needs nvcc, nvdisasm and cuobjdump"]
+fn debug_builds_show_the_programs_values() {
+    for_each_build(DEBUG, |build, code, mut thread| {
+        let mut moments = vec![vec![thread.clone()]];
+        while thread.step(code) {
+            moments.push(vec![thread.clone()]);
+        }
+        // This shows that the interpreter is right.
+        assert_eq!(thread.load(OUT, 4) as i64, RESULT + i64::from(b'w') + 0x4242 + 77 + SEED + 0x30);
+        let recording = recorder::record(build, code, &moments);
+        check_every_moment(&recording, moments.len() - 1);
+        check_in_gdb(&recording);
+    });
+}
+
+#[test]
+#[ignore = "needs nvcc, nvdisasm and cuobjdump"]
+fn optimized_builds_show_inlined_calls_and_parameters() {
+    for_each_build(OPTIMIZED, |build, code, launched| {
+        let (mut threads, mut chains) = (Vec::new(), Vec::new());
+        for (function, listing) in code.iter().enumerate() {
+            for (index, listed) in listing.instructions.iter().enumerate().filter(|(_, it)| it.is_chain_fresh)
+            {
+                threads.push(launched.clone());
+                threads.last_mut().unwrap().stack = vec![(function, index)];
+                chains.push(&listed.chain);
+            }
+        }
+        assert!(chains.iter().any(|chain| chain.len() > 1), "nothing is inlined");
+        let recording = recorder::record(build, code, &[threads]);
+        let switches: Vec<_> = (0..chains.len()).map(|block| format!("cuda block {block}")).collect();
+        let mut dialogue: Vec<_> = switches.iter().flat_map(|switch| [(&**switch, ""), ("bt", "")]).collect();
+        let parameters =
+            "param0 = 0x7f0500000040$\nparam1 = 4096$\nparam2 = 119\nparam3 = 0x700000070$\n0x7000000700}";
+        dialogue.extend([("cuda block 0", ""), ("info args", parameters)]);
+        for transcript in debug(&[&recording], &dialogue) {
+            for (stack, chain) in transcript.answers().chunks(2).zip(&chains) {
+                let frames = stack[1].lines().filter_map(|frame| frame.rsplit_once(" at "));
+                assert_eq!(frames.map(|(_, place)| file_name(place)).collect::<Vec<_>>(), **chain);
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs nvcc"]
+fn a_line_that_calls_an_inlined_constructor_has_one_place_to_stop() {
+    let place = format!("thrust_cub.cu:{}", line_of("thrust_cub.cu", "reduce"));
+    let dialogue = [(&*format!("break {place} if own == 1"), ""), ("info breakpoints", "in add_up")];
+    for transcript in debug(&["--", &cuda_program("thrust_cub", "-arch=sm_90 -g -G")], &dialogue) {
+        transcript.has(&place).lacks("<MULTIPLE>").lacks("BlockReduce");
+    }
+}
