@@ -21,7 +21,8 @@ const NARROW: i64 = SUM + 3;
 const WIDE: i64 = SECOND ^ 0x1_0000_1001;
 const FLIPPED: i64 = (NARROW + 0x100) ^ 0xf0;
 const ANSWER: i64 = (FLIPPED + 0x3000) + ((WIDE >> 32) ^ 0x100) + SUM + 4;
-const RESULT: i64 = ANSWER + (1 ^ 2 ^ 3 ^ 4 ^ 5 ^ 6) + 2 * SUM + 3;
+/// Of `a ^ b ^ c ^ d ^ e ^ f`, the low word of the masks is left.
+const RESULT: i64 = ANSWER + 7 + 2 * SUM + 3;
 
 /// Every value that each scalar has once it is assigned.
 fn scalars() -> BTreeMap<&'static str, Vec<i64>> {
