@@ -6,6 +6,7 @@ use std::time::Duration;
 use gdbstub::common::Signal;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe::Receiver;
+use tokio::time::{Instant, sleep_until};
 use warpscope_debugger::backend::host::{self, Exit};
 use warpscope_debugger::{Error, Result, printable};
 
@@ -20,6 +21,8 @@ use crate::threads::Thread;
 
 /// An onlooker gets its look once the client has been silent for this long, so that it holds nothing up.
 const LULL: Duration = Duration::from_millis(30);
+/// A terminal's Ctrl-C reaches both us and gdb. If ours stopped the program, gdb's would stop it a second time.
+const WAIT_FOR_GDBS_INTERRUPT: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Activity {
@@ -38,6 +41,8 @@ struct Connection<'a> {
     selected: Option<Thread>,
     /// A Ctrl-C that came during one of gdb's own stops.
     is_interrupt_owed: bool,
+    /// When to act on a SIGINT that gdb has not passed on.
+    signal_deadline: Option<Instant>,
 }
 
 /// Serves one client until it hangs up.
@@ -65,6 +70,7 @@ pub async fn serve_in_view(
         activity: Activity::Stopped,
         selected: None,
         is_interrupt_owed: false,
+        signal_deadline: None,
     };
     let (mut decoder, mut buffer) = (Decoder::default(), vec![0; 1 << 16]);
     let mut has_news = false;
@@ -73,6 +79,7 @@ pub async fn serve_in_view(
             output.write_all(&std::mem::take(&mut connection.output)).await?;
             output.flush().await?;
         }
+        let deadline = connection.signal_deadline;
         tokio::select! {
             biased;
             count = input.read(&mut buffer) => match count? {
@@ -83,8 +90,11 @@ pub async fn serve_in_view(
                 }
             },
             () = interrupts.notified() => if connection.server.is_under_way {
-                connection.receive(Input::Interrupt);
+                connection.signal_deadline.get_or_insert(Instant::now() + WAIT_FOR_GDBS_INTERRUPT);
             },
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
+                connection.receive(Input::Interrupt);
+            }
             goes_on = onlooker.has_question() => match goes_on {
                 true => onlooker.look(connection.server.scene()),
                 false => return Ok(()),
@@ -136,8 +146,14 @@ impl Connection<'_> {
             Input::Damaged if acknowledges => self.output.push(b'-'),
             Input::Damaged => self.send(b"E16"),
             Input::Resend => self.output.extend(self.last_packet.iter().flatten()),
-            Input::Interrupt if self.activity == Activity::Stopped => self.is_interrupt_owed = true,
-            Input::Interrupt => self.interrupt(),
+            Input::Interrupt => {
+                self.signal_deadline = None;
+                if self.activity == Activity::Stopped {
+                    self.is_interrupt_owed = true
+                } else {
+                    self.interrupt()
+                }
+            }
         }
     }
 
@@ -154,7 +170,7 @@ impl Connection<'_> {
             self.selected = parse_thread(thread);
         }
         if packet == "qfThreadInfo" || packet.starts_with("qXfer:threads") {
-            self.is_interrupt_owed = false;
+            (self.is_interrupt_owed, self.signal_deadline) = (false, None);
             self.server.is_under_way = false;
         }
         self.server.moves +=
