@@ -24,7 +24,8 @@ fn a_full_gpu_shows_its_straggler_at_every_size() {
 
     screen.resize(LARGE).expect("a cell is a warp").has("8,448 warps · 270,336 lanes");
     screen.has("1 warp in a loop in wait_for_peer").press("0");
-    screen.press(&format!("ohang.cu:{}\r", line_of("hang.cu", "poll"))).expect("@barrier");
+    screen.press("o").expect("or a function");
+    screen.press(&format!("hang.cu:{}\r", line_of("hang.cu", "poll"))).expect("stands apart").has("@barrier");
     screen.has(&format!("{} {} __syncthreads();", "261,856", line_of("hang.cu", "barrier")));
     assert_snapshot!("hang-200x60", screen.text());
 
