@@ -141,13 +141,20 @@ impl Cubin {
     /// Empty without `-G` or `-lineinfo`.
     pub fn lines(&self) -> Result<&LineTable> {
         self.parsed(&self.lines, |elf| {
-            LineTable::parse(&elf.relocated_section(&self.layout, ".debug_line")?, elf.section(".debug_str"))
+            let section = elf.relocated_section(&self.layout, ".debug_line")?;
+            let mut lines = LineTable::parse(&section, elf.section(".debug_str"))?;
+            if let Ok(info) = self.debug_info.get_or_init(|| DebugInfo::parse(elf, &self.layout, &lines)) {
+                info.name_inlined_calls(&mut lines);
+            }
+            Ok(lines)
         })
     }
 
     /// Empty without `-G`.
     pub fn debug_info(&self) -> Result<&DebugInfo> {
-        self.parsed(&self.debug_info, |elf| DebugInfo::parse(elf, &self.layout, self.lines()?))
+        // Each corrects the other, so they are parsed together.
+        self.lines()?;
+        self.debug_info.wait().as_ref().map_err(CubinError::clone)
     }
 
     pub(crate) fn register_maps(&self) -> Result<&RegisterMaps> {

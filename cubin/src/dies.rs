@@ -74,15 +74,20 @@ impl Die {
         !self.locations.is_empty()
     }
 
+    /// Of an inlined call.
+    fn call_site(&self) -> Option<(FileId, u32)> {
+        let &Value::File(file) = self.attribute(gimli::DW_AT_call_file)? else { return None };
+        Some((file, self.number(gimli::DW_AT_call_line)? as u32))
+    }
+
     /// nvcc can open an inlined constructor in the middle of the line before its call. The call's own line then
     /// starts inside the callee, where a breakpoint would stop once more and see none of the caller's variables.
     fn start_after_its_call(&mut self, lines: &LineTable) {
-        let Some(&Value::File(file)) = self.attribute(gimli::DW_AT_call_file) else { return };
-        let site = (file, self.number(gimli::DW_AT_call_line));
+        let site = self.call_site();
         if let Some(code) = &mut self.code
             && let [call, body, ..] = lines.rows(code)
             && call.address > code.start
-            && (call.file, Some(call.line.into())) == site
+            && Some((call.file, call.line)) == site
         {
             code.start = body.address;
         }
@@ -146,10 +151,25 @@ impl DebugInfo {
             self[scope].children.iter().copied().find(covers)
         });
         let call = |id: DieId| {
-            let &Value::File(file) = self[id].attribute(gimli::DW_AT_call_file)? else { return None };
-            Some((self.name(id)?, file, self[id].number(gimli::DW_AT_call_line)? as u32))
+            let (file, line) = self[id].call_site()?;
+            Some((self.name(id)?, file, line))
         };
         scopes.filter_map(call).collect()
+    }
+
+    /// Where an inlined function starts with a call of another, nvcc puts that call's line before both. It would
+    /// show as a line of the caller, whose own line for the call is missing, so it becomes that line.
+    pub(crate) fn name_inlined_calls(&self, lines: &mut LineTable) {
+        for die in &self.dies {
+            let (Some(code), Some(site)) = (&die.code, die.call_site()) else { continue };
+            let outermost = std::iter::successors(Some(die), |die| die.parent.map(|parent| &self[parent]))
+                .take_while(|outer| outer.code.as_ref().is_some_and(|outer| outer.start == code.start))
+                .filter_map(Die::call_site)
+                .last();
+            if lines.row_at(code.start.previous()).is_some_and(|row| (row.file, row.line) == site) {
+                lines.relabel(code.start.previous(), outermost.unwrap_or(site));
+            }
+        }
     }
 
     /// The entry that declares `id`: an inlined function's variables only point to their declarations.

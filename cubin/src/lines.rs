@@ -84,6 +84,14 @@ impl LineTable {
         rows[..rows.partition_point(|row| row.address <= pc)].last()
     }
 
+    /// Gives the row that holds `pc` another place.
+    pub(crate) fn relabel(&mut self, pc: CodeOffset, (file, line): (FileId, u32)) -> Option<()> {
+        let index = self.sequences.partition_point(|sequence| sequence.range.start <= pc);
+        let rows = &mut self.sequences[..index].last_mut()?.rows;
+        let index = rows.partition_point(|row| row.address <= pc);
+        rows[..index].last_mut().map(|row| (row.file, row.line) = (file, line))
+    }
+
     fn sequence_at(&self, pc: CodeOffset) -> Option<&Sequence> {
         let index = self.sequences.partition_point(|sequence| sequence.range.start <= pc);
         self.sequences[..index].last().filter(|sequence| sequence.range.contains(&pc))

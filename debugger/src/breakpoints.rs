@@ -57,6 +57,10 @@ impl Breakpoints {
         self.armed.values().any(|&(_, armed)| armed == address)
     }
 
+    pub fn is_any_armed(&self) -> bool {
+        !self.armed.is_empty()
+    }
+
     pub fn forget_module(&mut self, module: ModuleId) {
         self.planted.retain(|_, holder| *holder != module);
     }

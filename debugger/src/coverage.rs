@@ -1,15 +1,15 @@
-//! Notices when the driver may have let blocks through a breakpoint.
+//! Keeps late blocks from passing a breakpoint unseen, and notices when they still can have.
 //!
-//! When the GPU resumes from a breakpoint, runs of newly started blocks can pass every breakpoint. That cannot
-//! happen to a launch whose blocks have all started. `docs/breakpoints.md` lists what does not prevent it.
+//! The driver lifts every breakpoint while it takes a warp past one. If an SM has room then, waiting blocks start
+//! there and run free. That cannot happen to a launch whose blocks have all started.
 
 use std::collections::{BTreeMap, HashSet};
 
-use warpscope_backend::{Dim3, GridId, Live, Warp};
+use warpscope_backend::{Dim3, GridId, LaneId, Live, Warp};
 
 use crate::Result;
 use crate::code::CodeAddress;
-use crate::plan::Step;
+use crate::lane::Lane;
 use crate::session::Session;
 
 #[derive(Clone, Default)]
@@ -25,8 +25,8 @@ struct Launch {
 pub(crate) struct Coverage {
     running: BTreeMap<GridId, Launch>,
     ended: Vec<(GridId, Launch)>,
-    /// Whether a warp has been stepped since the whole GPU last ran.
-    is_primed: bool,
+    /// Whether waiting blocks have had their chance to start since the whole GPU last ran.
+    is_filled: bool,
 }
 
 /// A breakpoint that some blocks of a launch may have passed unseen.
@@ -50,29 +50,44 @@ impl Coverage {
 }
 
 impl Session {
-    /// Steps one warp off its breakpoint, during which waiting blocks start and stop again in good order.
-    /// Fewer are then lost in the resume. False if there is nothing to do.
-    pub(crate) fn prime(&mut self, live: &Live) -> Result<bool> {
-        if std::mem::replace(&mut self.control.coverage.is_primed, true) {
+    /// Steps a warp that is at no breakpoint. All of them stay in force, so waiting blocks fill the GPU and stop in
+    /// good order. Without such a warp, a step of any other still loses fewer than a resume would. False if there
+    /// is nothing to do.
+    pub(crate) fn fill_gpu(&mut self, live: &Live, is_resuming: bool) -> Result<bool> {
+        if !self.breakpoints.is_any_armed() || std::mem::replace(&mut self.control.coverage.is_filled, true) {
             return Ok(false);
         }
         self.note_blocks()?;
-        let is_fit = |warp: &&Warp| {
-            let is_hit = warp.is_broken && self.breakpoints.at((warp.id.device, warp.pc())).is_some();
-            is_hit && !self.control.coverage.running[&warp.grid].has_all_started
-        };
-        let Some(warp) = self.gpu().warps()?.values().find(is_fit).cloned() else { return Ok(false) };
-        if self.lane_of(&warp, warp.leader())?.next_pc().is_none() {
+        if self.control.coverage.running.values().all(|launch| launch.has_all_started) {
             return Ok(false);
         }
+        let (warps, focus) =
+            (self.gpu().warps()?, self.lane(self.control.plan.focus)?.map(|lane| lane.warp.id));
+        let candidates = || warps.values().filter(|warp| Some(warp.id) != focus && self.can_step_alone(warp));
+        let is_clear =
+            |warp: &&Warp| !warp.is_broken && self.breakpoints.at((warp.id.device, warp.pc())).is_none();
+        let fallback = || candidates().find(|warp| is_resuming && warp.is_broken);
+        let Some(warp) = candidates().find(is_clear).or_else(fallback).cloned() else { return Ok(false) };
+        tracing::debug!(warp.is_broken, "filling the GPU");
+        drop(warps);
         self.let_pass(&warp);
-        self.move_warp(live, &warp, warp.leader(), Some(&Step::Instruction), &|_| false)?;
-        Ok(true)
+        self.breakpoints.plant(live, &[], None)?;
+        self.note_move(warp.id);
+        live.step_warp(LaneId { warp: warp.id, index: warp.leader() }).map(|()| true)
+    }
+
+    /// Whether its next instruction waits for no other warp.
+    fn can_step_alone(&self, warp: &Warp) -> bool {
+        let is_free = |lane: Lane| {
+            lane.instruction_at(warp.pc()).is_some_and(|next| next.is_arithmetic())
+                && lane.barrier().is_none()
+        };
+        warp.fault.is_none() && self.lane_of(warp, warp.leader()).is_ok_and(is_free)
     }
 
     /// For just before the whole GPU runs.
     pub(crate) fn note_coverage(&mut self) -> Result<()> {
-        self.control.coverage.is_primed = false;
+        self.control.coverage.is_filled = false;
         self.note_blocks()
     }
 

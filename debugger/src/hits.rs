@@ -152,7 +152,11 @@ impl Session {
 
     /// Does the books just before the whole GPU runs.
     pub(crate) fn let_hits_pass(&mut self) -> Result<()> {
-        self.gpu().warps()?.values().for_each(|warp| self.let_pass(warp));
+        let warps = self.gpu().warps()?;
+        warps.values().for_each(|warp| self.let_pass(warp));
+        // A graph's kernels have the same ids in each of its launches.
+        let running: HashSet<GridId> = warps.values().map(|warp| warp.grid).collect();
+        self.control.hits.reported.retain(|(_, grid)| running.contains(grid));
         self.control.hits.settled.clear();
         Ok(())
     }

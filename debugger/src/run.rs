@@ -1,6 +1,6 @@
 //! Runs a live program until something stops it, one short piece of work at a time.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use warpscope_backend::host::{self, Cause, Exit, HostAddress, Tid};
@@ -20,6 +20,10 @@ use crate::{Error, Result};
 /// warps in place through longer loops, at tens of milliseconds each.
 const SOLO_OPERATIONS: u32 = 32;
 
+/// How often one command may start a leg at the same instruction before the whole GPU runs. A step over a loop
+/// with a call in it has ever new legs, and the loop may be waiting for another warp.
+const SOLO_ROUNDS: u32 = 4;
+
 #[derive(Default)]
 pub(crate) struct Control {
     pub plan: Resume,
@@ -29,6 +33,8 @@ pub(crate) struct Control {
     origin: Option<Pc>,
     has_moved: bool,
     solo_operations: u32,
+    /// Where the legs of this command have started since the whole GPU last ran, and how often.
+    rounds: HashMap<Pc, u32>,
     /// Where the lane in focus is to be caught while the whole GPU runs.
     goals: Goals,
     host_runs: bool,
@@ -46,6 +52,11 @@ pub(crate) struct Control {
 }
 
 impl Session {
+    /// The resumes from here on serve one command of the user's.
+    pub fn begin_command(&mut self) {
+        self.control.rounds.clear();
+    }
+
     /// Takes effect through [`Self::advance`].
     pub fn resume(&mut self, plan: Resume) -> Result<()> {
         if self.recording().is_none() {
@@ -265,7 +276,8 @@ impl Session {
         let is_step_over = plan.is_step_over(lane.address_of(pc), has_moved);
         let is_awaited = plan.step.is_some() || plan.until_exit;
         let must_move = is_awaited && lane.is_at_jump() || !plan.whole_gpu;
-        let has_turn = self.control.solo_operations > 0 && (is_awaited || !lane.is_at_exit());
+        let is_circling = self.control.rounds.values().any(|&rounds| rounds > SOLO_ROUNDS);
+        let has_turn = self.control.solo_operations > 0 && !is_circling && (is_awaited || !lane.is_at_exit());
         let may_move = !lane.needs_company(live) && (has_turn || must_move);
         let is_at_barrier = lane.is_at_barrier();
         self.control.has_moved = has_moved;
@@ -290,10 +302,16 @@ impl Session {
         if !may_move {
             return Ok(None);
         }
+        if warp.is_broken && self.fill_gpu(live, false)? {
+            return Ok(Some(Progress::Working));
+        }
         if is_at_barrier && let Some(stop) = self.settle_block(&warp, plan.whole_gpu, condition)? {
             return Ok(Some(Progress::Stopped(stop)));
         }
         self.control.solo_operations = self.control.solo_operations.saturating_sub(1);
+        if !has_moved && warp.active.contains(index) {
+            *self.control.rounds.entry(pc).or_default() += 1;
+        }
         // A branch to itself, or a wait for other lanes, leaves the pc as it was.
         self.control.has_moved |=
             warp.active.contains(index) && !matches!(plan.step, Some(Step::Instruction));
@@ -302,6 +320,9 @@ impl Session {
     }
 
     fn run_whole_gpu(&mut self, live: &Live, plan: &Resume) -> Result<Option<Progress>> {
+        if self.fill_gpu(live, true)? {
+            return Ok(Some(Progress::Working));
+        }
         // The driver takes only broken warps past a breakpoint. One that we stepped onto it would hit it again.
         let warps = live.warps()?;
         let is_stuck = |warp: &&warpscope_backend::Warp| {
@@ -313,9 +334,6 @@ impl Session {
             self.move_warp(live, &warp, warp.leader(), Some(&Step::Instruction), &|_| false)?;
             return Ok(Some(Progress::Working));
         }
-        if self.prime(live)? {
-            return Ok(Some(Progress::Working));
-        }
         let lane = self.lane(plan.focus)?;
         let goals = lane.map(|lane| lane.goals_in_company(plan)).unwrap_or_default();
         self.breakpoints.plant(live, &goals, None)?;
@@ -323,6 +341,7 @@ impl Session {
         self.note_coverage()?;
         self.let_hits_pass()?;
         self.stepped.clear();
+        self.begin_command();
         self.forget_readings();
         live.resume_gpu().map(|()| None)
     }

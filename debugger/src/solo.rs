@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use warpscope_backend::{Live, ModuleId, Pc, Warp};
+use warpscope_backend::{Live, ModuleId, Pc, Warp, WarpId};
 use warpscope_cubin::sass::{Flow, INSTRUCTION_SIZE};
 use warpscope_cubin::{CodeOffset, CodeRange};
 
@@ -165,6 +165,12 @@ impl Lane<'_> {
 }
 
 impl Session {
+    pub(crate) fn note_move(&mut self, warp: WarpId) {
+        self.forget_readings();
+        self.stepped.insert(warp);
+        self.control.hits.warp_moved(warp);
+    }
+
     /// One operation of the driver on the warp of lane `index`.
     pub(crate) fn move_warp(
         &mut self,
@@ -184,9 +190,7 @@ impl Session {
         let mut extra: Goals = goals.into_iter().filter(|(site, _)| Some(*site) != until).collect();
         extra.extend(parked.into_iter().filter(|(site, _)| Some(*site) != until));
         self.breakpoints.plant(live, &extra, Some((warp.id.device, warp.pc())))?;
-        self.forget_readings();
-        self.stepped.insert(warp.id);
-        self.control.hits.warp_moved(warp.id);
+        self.note_move(warp.id);
         match until {
             Some((_, pc)) => live.run_warp_until(id, pc),
             None => live.step_warp(warpscope_backend::LaneId {

@@ -48,6 +48,31 @@ impl Lane<'_> {
     }
 }
 
+impl Session {
+    /// The instructions around `here` that belong to the same line as `origin`, if `here` is in a call that was
+    /// inlined on that line.
+    pub fn line_around_inlined_call(
+        &self,
+        origin: CodeAddress,
+        here: CodeAddress,
+    ) -> Option<Range<CodeAddress>> {
+        let (cubin, line) = (self.cubin(here.cubin)?, self.places(origin));
+        let function = &cubin.function_at(here.offset)?.range;
+        let is_on_line =
+            |at: &CodeAddress| function.contains(&at.offset) && self.places(*at).ends_with(&line);
+        (origin.cubin == here.cubin && is_on_line(&origin) && self.places(here).len() > line.len())
+            .then_some(())?;
+        run_around(here, is_on_line)
+    }
+}
+
+/// The unbroken run of passable instructions that holds `here`.
+fn run_around(here: CodeAddress, is_passable: impl Fn(&CodeAddress) -> bool) -> Option<Range<CodeAddress>> {
+    let before = successors(Some(here), |&at| Some(CodeAddress { offset: at.offset.previous(), ..at }));
+    let mut after = successors(Some(here), |&at| Some(CodeAddress { offset: at.offset.next(), ..at }));
+    Some(before.take_while(&is_passable).last()?..after.find(|at| !is_passable(at))?)
+}
+
 /// How far a step goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stride {
@@ -100,6 +125,7 @@ impl Stepper {
             (Stride::Into | Stride::Over, Direction::Backwards) => Phase::Entering,
             _ => Phase::Leaving,
         };
+        session.begin_command();
         let stepper = Self { thread, stride, direction, phase, origin };
         stepper.start_leg(session).map(|()| stepper)
     }
@@ -191,9 +217,7 @@ impl Stepper {
                 && !is_return(at)
                 && (callers.len() >= self.origin.len() || !self.has_left(&path().collect::<Vec<_>>()))
         };
-        let before = successors(Some(here), |&at| Some(CodeAddress { offset: at.offset.previous(), ..at }));
-        let mut after = successors(Some(here), |&at| Some(CodeAddress { offset: at.offset.next(), ..at }));
-        Ok(before.take_while(is_passable).last().zip(after.find(|at| !is_passable(at))).map(|(a, b)| a..b))
+        Ok(run_around(here, is_passable))
     }
 }
 

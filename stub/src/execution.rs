@@ -1,5 +1,7 @@
 //! Turns gdb's requests to run into plans for the debugger.
 
+use std::ops::Range;
+
 use warpscope_debugger::backend::host::{self, Action, Motion, Tid};
 use warpscope_debugger::backend::warps::Direction;
 use warpscope_debugger::{
@@ -57,6 +59,8 @@ pub struct Execution {
     has_rejected: bool,
     pub focus: Option<GpuThread>,
     is_focus_known: bool,
+    /// Where the last range that gdb has asked for in this command starts.
+    stepped_line: Option<CodeAddress>,
     /// A stop that waits until the code that it is in has been announced.
     pub held_back: Option<Stop>,
     /// Signals that gdb believes delivered, from requests that ended in a pretended stop.
@@ -154,6 +158,8 @@ impl Inferior {
         self.execution.has_run = true;
         if was_at_prompt {
             self.breakpoints.make_plain_again();
+            self.session.begin_command();
+            self.execution.stepped_line = None;
         }
         if let Some(Pretence::Announcing(tid)) = self.execution.pretence {
             self.execution.pretence = None;
@@ -287,6 +293,13 @@ impl Inferior {
         Ok(self.return_addresses_of_focus()?.into_iter().any(|address| self.breakpoints.is_inserted(address)))
     }
 
+    /// For `next`, gdb takes an inlined call one instruction at a time, and stops at none of them.
+    fn rest_of_line(&self, pc: u64) -> Option<Range<CodeAddress>> {
+        let request = &self.execution.request;
+        (!request.is_locked && request.direction == Direction::Forwards).then_some(())?;
+        self.session.line_around_inlined_call(self.execution.stepped_line?, layout::code_at(pc)?)
+    }
+
     fn plan(&mut self) -> Result<Resume> {
         // Looking for the lane in focus would suspend a GPU that is running.
         if self.session.live().is_some_and(|live| !live.is_gpu_suspended())
@@ -303,12 +316,14 @@ impl Inferior {
         );
         let lane_motion = request.lane_action().map(|(_, action)| action.motion).filter(|_| focus.is_some());
         let step = match lane_motion {
-            Some(Motion::Range { start, end }) => Some(
-                layout::code_at(start)
-                    .zip(layout::code_at(end))
-                    .map_or(Step::Instruction, |(start, end)| Step::Range(start..end)),
+            Some(Motion::Range { start, end }) => {
+                self.execution.stepped_line = layout::code_at(start);
+                let range = layout::code_at(start).zip(layout::code_at(end));
+                Some(range.map_or(Step::Instruction, |(start, end)| Step::Range(start..end)))
+            }
+            Some(Motion::Step) => Some(
+                stack.first().and_then(|&pc| self.rest_of_line(pc)).map_or(Step::Instruction, Step::Range),
             ),
-            Some(Motion::Step) => Some(Step::Instruction),
             _ => None,
         };
         let until_exit = focus.is_some() && self.breakpoints.is_inserted(ROOT_RETURN);

@@ -34,7 +34,7 @@ fn a_float_condition_finds_its_lane() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn late_blocks_are_found_or_warned_of() {
+fn late_blocks_are_found() {
     let is_found = |block: &u32| {
         let breakpoint = format!("break smooth.cu:48 if blockIdx.x == {block} && threadIdx.x == 7");
         let transcript =
@@ -43,7 +43,8 @@ fn late_blocks_are_found_or_warned_of() {
         assert!(is_found || transcript.text.contains("may have been missed"));
         is_found
     };
-    println!("found {} of the ten blocks", (0..10).map(|n| 2000 + 229 * n).filter(is_found).count());
+    let found = (0..10).map(|n| 2000 + 229 * n).filter(is_found).count();
+    assert!(found >= 9, "found {found} of the ten blocks");
 }
 
 #[test]

@@ -19,8 +19,9 @@ fn thrust_calls_our_functor_and_cub_is_stepped_over() {
         (&*stop("thrust_cub.cu", "functor", "if x == 40"), ""),
         (&stop("thrust_cub.cu", "reduce", "if threadIdx.x == 0"), ""),
         ("run", "Affine::operator()\nx=40\n@functor"),
-        ("print y", "= 121$"),
         ("print *this", "{slope = 3, offset = 1}"),
+        ("next", "return y"),
+        ("print y", "= 121$"),
         ("bt", "#1 \ntransform\n<kernel launch>"),
         ("continue", "add_up (\n@reduce"),
         ("next", "threadIdx.x == 0"),
@@ -44,7 +45,7 @@ fn a_cublas_kernel_is_stopped_in_and_its_fault_is_blamed_on_the_call() {
     ];
     debug(&["--", &program], &dialogue);
     let mut run = warpscope();
-    run.args(["run", "--no-save", "--blame", "--", &program, "null"]);
+    run.args(["run", "--no-save", "--blame", "--", &program, "wild"]);
     let call = format!("main at blas.cu:{}", line_of("blas.cu", "multiply"));
     assert_eq!(Transcript::of(run).has_in_order("illegal address in \ngemm").has(&call).status, Some(1));
 }

@@ -1,4 +1,4 @@
-// Multiplies two matrices of twos with cuBLAS. With an argument, the second one is a null pointer.
+// Multiplies two matrices of twos with cuBLAS. With an argument, the second one is a wild pointer.
 #include <cstdio>
 #include <cublas_v2.h>
 #include <vector>
@@ -13,7 +13,7 @@ int main(int argc, char **) {
     cudaMemcpy(a, host.data(), sizeof(float) * N * N, cudaMemcpyHostToDevice);
     cublasHandle_t blas;
     cublasCreate(&blas);
-    float *b = argc > 1 ? nullptr : a;
+    float *b = argc > 1 ? (float *)0x1000 : a;
     cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, N, N, N, &one, a, N, b, N, &zero, product, N); // @multiply
     cudaError_t status = cudaMemcpy(host.data(), product, sizeof(float), cudaMemcpyDeviceToHost);
     printf("%s product=%g\n", cudaGetErrorName(status), host[0]);

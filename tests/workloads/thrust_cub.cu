@@ -10,8 +10,8 @@ constexpr int COUNT = 128;
 struct Affine {
     int slope, offset;
     __device__ int operator()(int x) const {
-        int y = slope * x + offset;
-        return y; // @functor
+        int y = slope * x + offset; // @functor
+        return y;
     }
 };
 

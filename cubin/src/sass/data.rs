@@ -58,8 +58,8 @@ impl Instruction {
     }
 
     /// On integers or floats of at most 64 bits.
-    fn is_arithmetic(&self) -> bool {
-        self.opcode() & 0x1ff < 0x30
+    pub fn is_arithmetic(&self) -> bool {
+        self.is_decoded() && self.opcode() & 0x1ff < 0x30
     }
 
     /// Of a copy: `MOV.64`, or the size of a constant.
