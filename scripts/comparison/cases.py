@@ -71,9 +71,10 @@ VARIETY_EXPRESSIONS = {
 def live_variety() -> Case:
     """All warps reach each breakpoint long before the driver has stopped the GPU."""
     stops: list[Stop] = []
+    one_of_each_warp = variety_lanes([0, 37, 74, 101, 150, 171, 203, 255])
     for tag, expressions in VARIETY_EXPRESSIONS.items():
         way = [f"tbreak variety.cu:{line_of('variety.cu', tag)}", "continue" if stops else "run"]
-        stops.append(Stop(tag, variety_lanes([0, 37, 101, 150, 255]), expressions, way))
+        stops.append(Stop(tag, one_of_each_warp, expressions, way))
     # A step moves the warp of the last lane.
     stops += [Stop(f"step {step}", variety_lanes([230, 255]), way=["next"]) for step in range(1, 10)]
     return Case("variety", stops, arithmetic.variety)

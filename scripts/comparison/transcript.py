@@ -113,10 +113,10 @@ def leaves(text: str) -> dict[str, Value]:
 
 
 def bare_name(function: str) -> str:
-    """Without scopes, template arguments and cuda-gdb's `<<<grid,block>>>`."""
+    """Without scopes, template arguments, a method's `const` and cuda-gdb's `<<<grid,block>>>`."""
     while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)|\[[^][]*]", "", function)) != function:
         function = shorter
-    return function.split("::")[-1].strip()
+    return function.split("::")[-1].strip().removesuffix(" const")
 
 
 def read_frames(answers: list[str]) -> list[Frame]:
