@@ -94,7 +94,7 @@ impl<'a> Elf<'a> {
     }
 
     /// A symbol's section, and its offset there. The driver may already have moved both.
-    fn place_of(&self, index: SymbolIndex) -> Option<(SectionIndex, u64)> {
+    pub fn place_of(&self, index: SymbolIndex) -> Option<(SectionIndex, u64)> {
         let symbol = self.symbols.symbol(index).ok()?;
         let section = self.symbols.symbol_section(LE, symbol, index).ok()??;
         let value = symbol.st_value(LE);
