@@ -15,14 +15,7 @@ const STEPS: usize = 60;
 /// The session, and when the program last loaded code.
 fn run_to(place: Option<&str>, command: &[&str]) -> Result<(Session, Instant)> {
     let mut words = command.iter().map(OsString::from);
-    let launch = Launch {
-        program: words.next().context("name a program")?,
-        args: words.collect(),
-        env: Vec::new(),
-        directory: None,
-        randomize_addresses: false,
-        streams: Streams::Inherited,
-    };
+    let launch = Launch::new(words.next().context("name a program")?, words.collect(), Streams::Inherited);
     let mut session = Session::open(&Target::Program(launch), false)?;
     let spot = place.map(str::parse).transpose().map_err(anyhow::Error::msg)?;
     session.break_at(spot.map(|spot| (spot, Mode::OncePerLaunch)));

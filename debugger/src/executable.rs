@@ -1,7 +1,5 @@
 //! What the host's own files tell about the GPU code in them.
 
-use std::path::PathBuf;
-
 use warpscope_backend::host::{self, HostAddress, LoadedFile, Tid};
 use warpscope_cubin::fatbin;
 
@@ -16,7 +14,7 @@ impl Session {
     /// Of each source file it guesses the newest architecture; the true one follows when it is loaded.
     pub fn embedded_cubins(&self) -> Vec<CubinId> {
         let section = self.live().and_then(|live| {
-            let path: PathBuf = std::fs::read_link(format!("/proc/{}/exe", live.pid().0)).ok()?;
+            let path = host::executable_of(live.pid()).ok()?;
             loaded_file(live.pid(), |mapping| mapping.path == path)?.section(".nv_fatbin")
         });
         let newest =

@@ -10,6 +10,7 @@ use crate::signals;
 use crate::threads::Thread;
 
 const FEATURES: &str = ";ConditionalBreakpoints+;QPassSignals+;qXfer:siginfo:read+;exec-events+;no-resumed+";
+const XML_FEATURES: &str = ";qXfer:threads:read+;qXfer:libraries-svr4:read+";
 
 const FAILED: &[u8] = b"E01";
 
@@ -20,10 +21,15 @@ pub fn parse_thread(id: &str) -> Option<Thread> {
         .map(|number| Thread::from_number(number as usize))
 }
 
+fn xml_text(text: &str) -> String {
+    let escape = |c: char| if c.is_ascii_alphanumeric() { c.into() } else { format!("&#{};", u32::from(c)) };
+    text.chars().map(escape).collect()
+}
+
 impl Server {
     /// What to add to gdbstub's features. A gdb without XML that is offered the list of threads shows no names.
     pub(crate) fn features(&self) -> String {
-        format!("{FEATURES}{}", if self.dialect.has_xml { ";qXfer:threads:read+" } else { "" })
+        format!("{FEATURES}{}", if self.dialect.has_xml { XML_FEATURES } else { "" })
     }
 
     /// Takes note of a packet that gdbstub will answer.
@@ -50,6 +56,11 @@ impl Server {
     pub(crate) fn answer(&mut self, packet: &str, selected: Option<Thread>) -> Option<Vec<u8>> {
         let answer = if let Some(range) = packet.strip_prefix("qXfer:threads:read::") {
             transfer(self.threads_as_xml().as_bytes(), range)
+        } else if let Some(range) = packet.strip_prefix("qXfer:libraries-svr4:read::") {
+            if range.starts_with("0,") {
+                self.libraries = self.libraries_as_xml();
+            }
+            self.libraries.as_ref().and_then(|xml| transfer(xml.as_bytes(), range))
         } else if let Some(range) = packet.strip_prefix("qXfer:siginfo:read::") {
             self.siginfo(selected).and_then(|info| transfer(&info, range))
         } else if let Some(list) = packet.strip_prefix("QPassSignals:") {
@@ -81,7 +92,7 @@ impl Server {
         if let Some(inferior) = &mut self.inferior {
             inferior.show_stop();
             for (thread, name) in inferior.threads() {
-                let name: String = name.chars().map(|c| format!("&#{};", u32::from(c))).collect();
+                let name = xml_text(&name);
                 xml += &format!(
                     "<thread id=\"{}\" name=\"{name}\"/>",
                     self.dialect.thread_id(inferior.pid().0, thread)
@@ -89,6 +100,26 @@ impl Server {
             }
         }
         xml + "</threads>"
+    }
+
+    /// Without this answer gdb reads the list itself at each `dlopen`, eight bytes at a time.
+    fn libraries_as_xml(&self) -> Option<String> {
+        let all = self.inferior.as_ref()?.session.live()?.libraries().ok()??;
+        let (program, libraries) = all.split_first()?;
+        let mut xml = format!(r#"<library-list-svr4 version="1.0" main-lm="{:#x}">"#, program.link_map.0);
+        for library in libraries.iter().filter(|library| !library.name.is_empty()) {
+            // XML cannot hold these.
+            (!library.name.contains(char::is_control)).then_some(())?;
+            xml += &format!(
+                r#"<library name="{}" lm="{:#x}" l_addr="{:#x}" l_ld="{:#x}" lmid="{:#x}"/>"#,
+                xml_text(&library.name),
+                library.link_map.0,
+                library.bias,
+                library.dynamic_section.0,
+                library.namespace.0
+            );
+        }
+        Some(xml + "</library-list-svr4>")
     }
 
     fn siginfo(&self, thread: Option<Thread>) -> Option<Vec<u8>> {

@@ -104,7 +104,7 @@ impl Inferior {
     pub fn executable(&self) -> std::io::Result<PathBuf> {
         match &self.stand_in_folder {
             Some(folder) => Ok(folder.path().join(STAND_IN_NAME)),
-            None => std::fs::read_link(format!("/proc/{}/exe", self.pid().0)),
+            None => host::executable_of(self.pid()),
         }
     }
 

@@ -35,6 +35,8 @@ pub struct Server {
     stand_in_folder: Option<Rc<TempDir>>,
     pub(crate) dialect: Dialect,
     pub(crate) files: Files,
+    /// The list of libraries that gdb is reading.
+    pub(crate) libraries: Option<String>,
     pub(crate) hints: Hints,
     pub(crate) cuda_settings: warpscope_debugger::Settings,
     pub(crate) passed_signals: Vec<Signal>,
@@ -60,14 +62,7 @@ impl Server {
     pub fn new(target: Option<&Target>, settings: Settings) -> Result<Self> {
         let launch = match target {
             Some(Target::Program(launch)) => launch.clone(),
-            _ => Launch {
-                program: OsString::new(),
-                args: Vec::new(),
-                env: Vec::new(),
-                directory: None,
-                randomize_addresses: false,
-                streams: settings.streams,
-            },
+            _ => Launch::new(OsString::new(), Vec::new(), settings.streams),
         };
         let inferior = target.map(|target| Inferior::open(target, settings.host_only, None)).transpose()?;
         Ok(Self {
@@ -78,6 +73,7 @@ impl Server {
             saved: target.filter(|target| matches!(target, Target::File(_) | Target::Bytes(_))).cloned(),
             dialect: Dialect::default(),
             files: Files::default(),
+            libraries: None,
             hints: Hints::default(),
             cuda_settings: Default::default(),
             passed_signals: Vec::new(),

@@ -285,6 +285,17 @@ fn a_pending_breakpoint_follows_dlopen_and_dlclose() {
 }
 
 #[test]
+fn a_library_is_listed_under_its_own_name() {
+    let plugin = compiled("lib<a&é>.so", "plugin.c", &["-shared", "-fPIC"]);
+    let dialogue = [
+        ("break plugin_triple", ""),
+        ("continue", "value=1"),
+        ("info sharedlibrary", "libc.so\nlib<a&é>.so$"),
+    ];
+    compare(&format!("library '{plugin}'"), &dialogue);
+}
+
+#[test]
 fn children_run_free_of_breakpoints() {
     // gdbserver tells gdb of a fork, and gdb then says that it lets the child go.
     compare(

@@ -10,7 +10,7 @@ use super::{
 pub struct Linker {
     /// `_dl_debug_state`, which runs before and after each change to the list of libraries.
     pub hook: HostAddress,
-    r_debug: HostAddress,
+    pub(super) r_debug: HostAddress,
 }
 
 impl Linker {

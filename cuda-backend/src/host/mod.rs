@@ -9,6 +9,7 @@ mod end;
 mod error;
 mod files;
 mod job;
+mod libraries;
 mod linker;
 mod memory;
 mod process;
@@ -31,6 +32,7 @@ pub use job::{
     members_of_job, processes_with_libcuda, rank_of,
 };
 pub(crate) use job::{driver_threads, is_driver_busy};
+pub use libraries::Library;
 pub use linker::Linker;
 pub use process::Process;
 pub use stacks::{Stack, StackFrame, Stacks};

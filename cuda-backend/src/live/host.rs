@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use super::Live;
 use super::protocol::{HostRequest, Request};
 use crate::error::{Error, Result};
-use crate::host::{HostAddress, Registers, Resume, Signal, Stacks, Thread, Tid, Watchpoint};
+use crate::host::{HostAddress, Library, Registers, Resume, Signal, Stacks, Thread, Tid, Watchpoint};
 
 impl Live {
     fn ask_host<T: DeserializeOwned>(&self, request: HostRequest) -> Result<T> {
@@ -19,6 +19,10 @@ impl Live {
     /// It can be killed at any time, also while it is stopped.
     pub fn has_ended(&self) -> bool {
         self.threads().map_or_else(|error| matches!(error, Error::Host { .. }), |threads| threads.is_empty())
+    }
+
+    pub fn libraries(&self) -> Result<Option<Vec<Library>>> {
+        self.ask_host(HostRequest::Libraries)
     }
 
     pub fn host_stacks(&self) -> Result<Stacks> {

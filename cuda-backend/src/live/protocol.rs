@@ -53,6 +53,7 @@ pub(crate) enum Request {
 pub(crate) enum HostRequest {
     Threads,
     Stacks,
+    Libraries,
     Read(HostAddress, usize),
     Write(HostAddress, Vec<u8>),
     IsOrdinaryMemory(HostAddress),

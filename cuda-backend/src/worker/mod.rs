@@ -141,6 +141,7 @@ fn answer(program: &mut Option<Program>, request: Request) -> Result<Vec<u8>> {
 fn answer_host(process: &mut Process, request: HostRequest) -> Vec<u8> {
     match request {
         HostRequest::Threads => done(process.threads()),
+        HostRequest::Libraries => done(process.libraries()),
         HostRequest::Stacks => reply(process.stacks()),
         HostRequest::Read(address, length) => reply(process.read(address, length)),
         HostRequest::Write(address, bytes) => reply(process.write(address, &bytes)),
