@@ -59,7 +59,7 @@ pub struct Execution {
     has_rejected: bool,
     pub focus: Option<GpuThread>,
     is_focus_known: bool,
-    /// Where the last range that gdb has asked for in this command starts.
+    /// Where the lane was when gdb last asked for a range in this command.
     stepped_line: Option<CodeAddress>,
     /// A stop that waits until the code that it is in has been announced.
     pub held_back: Option<Stop>,
@@ -317,7 +317,7 @@ impl Inferior {
         let lane_motion = request.lane_action().map(|(_, action)| action.motion).filter(|_| focus.is_some());
         let step = match lane_motion {
             Some(Motion::Range { start, end }) => {
-                self.execution.stepped_line = layout::code_at(start);
+                self.execution.stepped_line = stack.first().and_then(|&pc| layout::code_at(pc));
                 let range = layout::code_at(start).zip(layout::code_at(end));
                 Some(range.map_or(Step::Instruction, |(start, end)| Step::Range(start..end)))
             }
