@@ -61,6 +61,12 @@ impl Breakpoints {
         !self.armed.is_empty()
     }
 
+    /// Whether the driver has the armed breakpoints and no others.
+    pub fn is_planted(&self) -> bool {
+        self.armed.len() == self.planted.len()
+            && self.armed.keys().all(|site| self.planted.contains_key(site))
+    }
+
     pub fn forget_module(&mut self, module: ModuleId) {
         self.planted.retain(|_, holder| *holder != module);
     }

@@ -121,7 +121,10 @@ impl Session {
 
     fn work(&mut self, live: &Live, condition: Condition) -> Result<Progress> {
         if std::mem::take(&mut self.control.is_held) {
+            let was_suspended = live.is_gpu_suspended();
             self.breakpoints.plant(live, &self.control.goals, None)?;
+            // The driver may have wanted the GPU suspended for that.
+            self.control.is_under_way &= live.is_gpu_suspended() == was_suspended;
             live.release()?;
         }
         if let Some(event) = live.next_event()? {
@@ -237,8 +240,9 @@ impl Session {
         if !plan.whole_gpu && !plan.focus_leads {
             return Ok(None);
         }
-        if !live.is_gpu_suspended() && !plan.focus_leads {
-            return self.breakpoints.plant(live, &[], None).map(|()| None);
+        // A change of breakpoints takes a stop and a resume, or a kernel that is running would not come to them.
+        if !live.is_gpu_suspended() && !plan.focus_leads && self.breakpoints.is_planted() {
+            return Ok(None);
         }
         if let Some(stop) = self.fault_of_resident_warp()?.and_then(|found| self.report_once(found.report)) {
             return Ok(Some(Progress::Stopped(stop)));
