@@ -23,9 +23,10 @@ pub enum RegisterRule {
 /// The unwinding rules at one instruction.
 #[derive(Clone, Debug)]
 pub struct FrameRules {
-    /// The frame address (CFA) is this register plus this offset. It is an offset in local memory, and
-    /// the value that the caller had in R1.
+    /// The frame address (CFA) is this register plus this offset. It is an offset in local memory.
     pub frame_address: (u8, i64),
+    /// Where the caller's R1 is, unless it equals the frame address.
+    pub stack_pointer: Option<RegisterRule>,
     pub registers: [RegisterRule; 256],
 }
 
@@ -78,7 +79,8 @@ impl FrameTable {
         let description = self.descriptions[..index].last().filter(|found| found.code.contains(&pc))?;
         let common = &description.common;
         let bytes = |range: &Range<usize>| reader(&self.section[range.clone()]);
-        let blank = FrameRules { frame_address: (1, 0), registers: [RegisterRule::Lost; 256] };
+        let blank =
+            FrameRules { frame_address: (1, 0), stack_pointer: None, registers: [RegisterRule::Lost; 256] };
         let initial = run(bytes(&common.instructions), common, &blank, u64::MAX)?;
         run(bytes(&description.instructions), common, &initial, pc - description.code.start)
     }

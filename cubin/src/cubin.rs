@@ -164,7 +164,8 @@ impl Cubin {
     /// How to find the caller's registers from a frame that stands at `pc`.
     pub fn frame_rules(&self, pc: CodeOffset) -> Option<FrameRules> {
         let parse = |elf: &Elf| FrameTable::parse(elf.relocated_section(&self.layout, ".debug_frame")?);
-        self.parsed(&self.frames, parse).ok()?.rules_at(pc)
+        let rules = self.parsed(&self.frames, parse).ok()?.rules_at(pc)?;
+        Some(FrameRules { stack_pointer: self.realigned_stack_pointer(pc, rules.frame_address.1), ..rules })
     }
 
     /// Whether the call at `pc` reports a failed assertion. The driver's handler never returns, and

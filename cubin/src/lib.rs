@@ -16,6 +16,7 @@ mod location;
 mod loops;
 mod names;
 mod placement;
+mod realignment;
 mod register_map;
 pub mod sass;
 mod variables;

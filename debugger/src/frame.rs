@@ -84,12 +84,14 @@ impl<'l> Frame<'l> {
     fn callers_homes(&self) -> Result<Unwound> {
         let rules = self.code().and_then(|(cubin, pc)| cubin.frame_rules(pc)).ok_or_else(gone)?;
         let frame_address = self.frame_address()?;
-        let mut homes = rules.registers.map(|rule| match rule {
+        let home_by = |rule| match rule {
             RegisterRule::Lost => None,
             RegisterRule::InRegister(number) => self.home(general(number)).ok(),
             RegisterRule::Saved(distance) => Some(Home::Local(frame_address.wrapping_add(distance as u32))),
-        });
-        homes[usize::from(STACK_POINTER)] = Some(Home::Known(frame_address));
+        };
+        let mut homes = rules.registers.map(home_by);
+        homes[usize::from(STACK_POINTER)] =
+            rules.stack_pointer.map_or(Some(Home::Known(frame_address)), home_by);
         Ok(Unwound(homes))
     }
 

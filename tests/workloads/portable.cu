@@ -24,12 +24,13 @@ __device__ __noinline__ int leaf(int narrow, long long wide, short tiny) {
     return inner + int(wider >> 32) + tiny; // @leaf
 }
 
-// Under the tests' limit of 24 registers, these are spilled.
+// Under the tests' limit of 24 registers, these are spilled. The array makes it align its stack.
 __device__ __noinline__ int middle(int start, const Pair &seen) {
+    alignas(64) int boxed[1] = {start};
     long long a = seen.second ^ 0x100000001, b = seen.second ^ 0x200000002, c = seen.second ^ 0x300000003;
     long long d = seen.second ^ 0x400000004, e = seen.second ^ 0x500000005, f = seen.second ^ 0x600000006;
     short low = start + 1, high = start + 2;
-    int answer = leaf(start + 3, a ^ 0x1000, low + 3);
+    int answer = leaf(boxed[0] + 3, a ^ 0x1000, low + 3);
     return answer + int(a ^ b ^ c ^ d ^ e ^ f) + low + high;
 }
 

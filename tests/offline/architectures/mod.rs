@@ -95,7 +95,8 @@ fn check_in_gdb(recording: &Path) {
         format!("#1  twist (plain={NARROW})"),
         format!("#2  leaf (narrow={NARROW}, wide={WIDE}, tiny={})", SUM + 4),
         format!("#3 \nmiddle (start={SUM}, \nf = {}$", SECOND ^ 0x6_0000_0006),
-        format!("#4 \nportable (out={OUT:#x}, seed={SEED}, letter=119 'w', \nsum = {SUM}$"),
+        format!("#4 \nportable (out={OUT:#x}, seed={SEED}, letter=119 'w', "),
+        format!("pair = {{first = {}, second = {SECOND}}}$", SEED + 0x10),
         "#5 \n<kernel launch>".into(),
     ];
     let dialogue = [
