@@ -174,8 +174,8 @@ def variety(lane: Lane, frames: list[Frame]) -> Facts:
             "share": 8 / 2**calls,
             "mark": 10 * (3 - calls),
         },
-        "operator": {"this": ADDRESS, "*this": {"total": 0, "id": id}, "amount": 1002 + id},
-        "scopes": {"value": 1000 + id, "value'": id, "k": 2, "total": 0, "add": {"total": 0, "id": id}},
+        "operator": {"this": ADDRESS, "*this": {"total": ADDRESS, "id": id}, "amount": 1002 + id},
+        "scopes": {"value": 1000 + id, "value'": id, "k": 2, "total": 0, "add": {"total": ADDRESS, "id": id}},
         "branches": {"side": id % 2, "result": -1},
         "walk": walk(id, line - line_of("variety.cu", "walk")),
     }

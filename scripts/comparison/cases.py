@@ -69,14 +69,17 @@ VARIETY_EXPRESSIONS = {
 
 
 def live_variety() -> Case:
-    """All warps reach each breakpoint long before the driver has stopped the GPU."""
+    """The lanes are of block (1,0,0), whose warps reach each breakpoint before the driver has stopped the GPU.
+
+    Thread 0 divides zero, which holds up its block. cuda-gdb 13.0 refuses to switch to the second cluster.
+    """
     stops: list[Stop] = []
-    one_of_each_warp = variety_lanes([0, 37, 74, 101, 150, 171, 203, 255])
+    lanes = variety_lanes([64, 74, 83, 95, 96, 101, 114, 127])
     for tag, expressions in VARIETY_EXPRESSIONS.items():
         way = [f"tbreak variety.cu:{line_of('variety.cu', tag)}", "continue" if stops else "run"]
-        stops.append(Stop(tag, one_of_each_warp, expressions, way))
+        stops.append(Stop(tag, lanes, expressions, way))
     # A step moves the warp of the last lane.
-    stops += [Stop(f"step {step}", variety_lanes([230, 255]), way=["next"]) for step in range(1, 10)]
+    stops += [Stop(f"step {step}", variety_lanes([101, 127]), way=["next"]) for step in range(1, 10)]
     return Case("variety", stops, arithmetic.variety)
 
 

@@ -72,8 +72,11 @@ def scalar(text: str) -> Value:
     text = re.sub(r"^@0x\w+: ", "", text.strip())
     if text.startswith("<"):
         return None
-    if pointer := re.fullmatch(r"(?:\(.*\) )?(0x[0-9a-f]+)(?: .*)?", text):
+    if pointer := re.fullmatch(r"(?:\(.*\) )?@?(0x[0-9a-f]+)(?: .*)?", text):
         return Address(pointer[1], 16)
+    # cuda-gdb leaves the names of a scoped enum mangled.
+    if mangled := re.fullmatch(r"_ZN.*\d([A-Z]+)E", text):
+        return mangled[1]
     if whole := re.fullmatch(r"(-?\d+)(?: '.*')?", text):
         return int(whole[1])
     try:
