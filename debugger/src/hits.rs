@@ -10,12 +10,20 @@ use warpscope_cubin::sass::{Flow, INSTRUCTION_SIZE};
 use crate::Result;
 use crate::breakpoints::Mode;
 use crate::code::CodeAddress;
+use crate::expression::Expression;
 use crate::lane::GpuThread;
 use crate::plan::{Condition, Stop};
 use crate::session::{Session, block_of, launch_order};
 
+/// How many warps are tested in order, a millisecond each, before the likeliest of the rest come first.
+const IN_ORDER: usize = 128;
+
 #[derive(Clone, Default)]
 pub(crate) struct Hits {
+    /// The breakpoints' conditions, which serve only to choose the order of the search.
+    guides: Vec<Expression>,
+    /// How far from one of them each warp is, if it has not moved since that was read.
+    distances: HashMap<WarpId, f64>,
     /// The lanes that have been dealt with, for each warp that has not moved since.
     settled: HashMap<WarpId, LaneMask>,
     /// The way that a recording ran when they were.
@@ -29,6 +37,7 @@ pub(crate) struct Hits {
 impl Hits {
     pub fn warp_moved(&mut self, warp: WarpId) {
         self.settled.remove(&warp);
+        self.distances.remove(&warp);
     }
 
     pub fn settle(&mut self, warp: WarpId, lanes: LaneMask) {
@@ -60,13 +69,39 @@ impl Session {
         Ok(())
     }
 
-    /// The next hit in any warp, in the order of blocks and threads.
+    /// Lets a search of a live GPU start with the warps that are nearest to meeting one of `conditions`.
+    pub fn guide_search(&mut self, conditions: impl IntoIterator<Item = Expression>) {
+        self.control.hits.guides = conditions.into_iter().filter(|_| self.live().is_some()).collect();
+        self.control.hits.distances.clear();
+    }
+
+    /// The next hit in any warp. Without a guide, they come in the order of blocks and threads.
     pub(crate) fn next_hit(&mut self, condition: Condition) -> Result<Option<Stop>> {
         let warps = self.gpu().warps()?;
         let is_waiting = |warp: &&Warp| self.has_arrived(warp) && self.untested_lanes(warp) > 0;
         let mut arrived: Vec<&Warp> = warps.values().filter(is_waiting).collect();
         arrived.sort_by_key(|warp| launch_order(warp));
-        arrived.into_iter().find_map(|warp| self.next_hit_in(warp, None, condition).transpose()).transpose()
+        let mut rest = arrived.split_off(arrived.len().min(IN_ORDER));
+        if let Some(stop) = self.first_hit_among(&arrived, condition)? {
+            return Ok(Some(stop));
+        }
+        // The bits of distances, which are never negative, sort as they do.
+        rest.sort_by_cached_key(|warp| self.distance_of(warp).to_bits());
+        self.first_hit_among(&rest, condition)
+    }
+
+    fn first_hit_among(&mut self, warps: &[&Warp], condition: Condition) -> Result<Option<Stop>> {
+        warps.iter().find_map(|warp| self.next_hit_in(warp, None, condition).transpose()).transpose()
+    }
+
+    /// Of its last lane, since the test of the first one fetches the registers of all.
+    fn distance_of(&mut self, warp: &Warp) -> f64 {
+        let measure = || {
+            let lane = self.lane_of(warp, warp.active.iter().last()?).ok()?;
+            self.control.hits.guides.iter().filter_map(|guide| guide.distance(&lane)).reduce(f64::min)
+        };
+        let distance = self.control.hits.distances.get(&warp.id).copied().or_else(measure);
+        *self.control.hits.distances.entry(warp.id).or_insert(distance.unwrap_or(f64::INFINITY))
     }
 
     /// `focus` is the lane in focus, if it is one of this warp's.
@@ -158,6 +193,7 @@ impl Session {
         let running: HashSet<GridId> = warps.values().map(|warp| warp.grid).collect();
         self.control.hits.reported.retain(|(_, grid)| running.contains(grid));
         self.control.hits.settled.clear();
+        self.control.hits.distances.clear();
         Ok(())
     }
 

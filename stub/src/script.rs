@@ -125,6 +125,7 @@ impl Inferior {
     }
 
     pub fn take_hints(&mut self, hints: Hints) {
+        self.session.guide_search(hints.every_lane.values().flatten().flatten().cloned());
         self.breakpoints.hints = hints;
         let loaded: Vec<_> = self.session.gpu().modules().iter().map(|module| module.id).collect();
         self.follow_modules(&loaded);

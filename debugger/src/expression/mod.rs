@@ -23,6 +23,7 @@ mod value;
 mod variable;
 
 use std::cell::RefCell;
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::fmt;
 use std::rc::Rc;
@@ -35,7 +36,7 @@ pub(crate) use probe::Probe;
 use scope::Scopes;
 pub(crate) use scope::call_at;
 pub(crate) use survey::{Survey, counted};
-use syntax::Tree;
+use syntax::{Form, Tree};
 pub use value::Value;
 use variable::Binding;
 
@@ -136,6 +137,16 @@ impl Expression {
     /// Whether the lane's coordinates alone make the expression false. Reads nothing from the GPU.
     pub fn rules_out(&self, lane: &Lane) -> bool {
         Evaluator::of_coordinates(lane).rules_out(&self.tree.root)
+    }
+
+    /// How far the lane is from meeting a condition of the form `A == B`. `None` for any other.
+    pub fn distance(&self, lane: &Lane) -> Option<f64> {
+        let Form::Comparison([Some(Ordering::Equal)], sides) = &self.tree.root.form else { return None };
+        let frame = lane.frame(0).ok()?;
+        let scopes = self.scopes_at(lane.session(), frame.position());
+        let evaluator = Evaluator::in_frame(&frame, scopes.innermost().ok()?);
+        let [left, right] = sides.each_ref().map(|side| evaluator.value(side).ok()?.as_f64());
+        Some((left? - right?).abs())
     }
 
     /// Finds a misspelt name before any lane has reached `address`.

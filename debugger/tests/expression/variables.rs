@@ -80,6 +80,21 @@ fn a_float_condition_picks_its_one_lane() {
 }
 
 #[test]
+fn an_equality_tells_how_far_a_lane_is_from_it() {
+    let session = open("smooth-blend");
+    // `sum` is the lane's number in the grid, and `gain` is 2.
+    for (text, expected) in [
+        ("sum * gain == 1554.0f", Some(1554.0 - 2.0 * 517.0)),
+        ("500 == sum", Some(17.0)),
+        ("sum != 500", None),
+        ("sum >= 500", None),
+        ("window == 0", None),
+    ] {
+        assert_eq!(Expression::parse(text).unwrap().distance(&lane(&session, 2, 5)), expected, "{text}");
+    }
+}
+
+#[test]
 fn coordinates_decide_before_anything_is_read() {
     let session = open("smooth-blend");
     let lane = lane(&session, 2, 0);

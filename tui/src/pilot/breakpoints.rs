@@ -71,6 +71,7 @@ impl Breakpoints {
         let mode =
             |condition: &Option<_>| if condition.is_some() { Mode::EveryLane } else { Mode::OncePerLaunch };
         session.break_at(self.wanted.iter().map(|wanted| (wanted.spot.clone(), mode(&wanted.condition))));
+        session.guide_search(self.wanted.iter().filter_map(|wanted| wanted.condition.clone()));
     }
 
     fn at<'a>(&'a self, session: &'a Session, address: CodeAddress) -> impl Iterator<Item = &'a Wanted> {
