@@ -69,9 +69,9 @@ VARIETY_EXPRESSIONS = {
 
 
 def live_variety() -> Case:
-    """The lanes are of block (1,0,0), whose warps reach each breakpoint before the driver has stopped the GPU.
+    """The lanes are of block (1,0,0), whose warps reach each breakpoint before the GPU has stopped.
 
-    Thread 0 divides zero, which holds up its block. cuda-gdb 13.0 refuses to switch to the second cluster.
+    Thread 0 divides zero, which holds up its block. cuda-gdb 13.0 will not switch to the second cluster.
     """
     stops: list[Stop] = []
     lanes = variety_lanes([64, 74, 83, 95, 96, 101, 114, 127])
