@@ -29,7 +29,8 @@ use std::sync::Once;
 /// After any other answer than this, driver 580 never completes a debugger's attach.
 const NO_TOOL: c_int = 0;
 
-/// The driver calls this from `cuInit`, before it reads its own variables.
+/// The driver calls this from `cuInit`, before it reads its own variables. Under a debugger it does not, and
+/// `cuda-backend/src/worker/injection.rs` stands in.
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
     static STARTED: Once = Once::new();

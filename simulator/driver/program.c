@@ -92,7 +92,8 @@ static void *idle(void *unused) {
 
 static void start(void) {
     const char *injection = getenv("CUDA_INJECTION64_PATH");
-    void *tool = injection ? dlopen(injection, RTLD_NOW) : NULL;
+    // A debugger takes the tool's place.
+    void *tool = injection && !cudbgIpcFlag ? dlopen(injection, RTLD_NOW) : NULL;
     if (tool)
         ((int (*)(void))dlsym(tool, "InitializeInjection"))();
     const char *waits = getenv("CUDA_DEVICE_WAITS_ON_EXCEPTION");

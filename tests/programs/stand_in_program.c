@@ -141,7 +141,8 @@ int cuDevicePrimaryCtxReset(int) {
 
 int cuInit(unsigned flags) {
     const char *injection = getenv("CUDA_INJECTION64_PATH");
-    void *tool = injection ? dlopen(injection, RTLD_NOW) : NULL;
+    // A debugger takes the tool's place.
+    void *tool = injection && !cudbgIpcFlag ? dlopen(injection, RTLD_NOW) : NULL;
     if (tool)
         has_other_tool = ((int (*)(void))dlsym(tool, "InitializeInjection"))() != 0;
     fprintf(stderr, "%.0s", "Not every line of the driver's is a fault.");

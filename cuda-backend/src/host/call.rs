@@ -1,5 +1,6 @@
 //! Running the program for our own ends, unseen by the client: free runs and function calls.
 
+use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use super::error::unless_killed;
@@ -11,6 +12,8 @@ use super::{Cause, HostAddress, HostError, Process, Registers, Result, Signal, T
 
 const RED_ZONE: u64 = 128;
 const DIRECTION_FLAG: u64 = 1 << 10;
+/// A call that takes longer is taken to wait for a lock that another thread holds.
+const LONGEST_ALONE: Duration = Duration::from_secs(1);
 
 /// A time in which all threads run and nothing is reported.
 #[derive(Default)]
@@ -26,6 +29,8 @@ struct Call {
     tid: Tid,
     return_address: HostAddress,
     stack_after_return: u64,
+    /// Until then the other threads stay where they are.
+    alone_until: Option<Instant>,
 }
 
 impl FreeRun {
@@ -97,16 +102,41 @@ impl Process {
             return Err(HostError::Running);
         }
         let tid = self.choose_caller(unfit).ok_or(HostError::NoCaller)?;
+        self.call_in(tid, function, (c"", 0), None, deadline)
+    }
+
+    /// Calls a function of a text and a number in that thread. The others run only if it takes long, since they
+    /// would pass their breakpoints.
+    pub fn call_alone(
+        &mut self,
+        tid: Tid,
+        function: HostAddress,
+        arguments: (&CStr, u64),
+        deadline: Instant,
+    ) -> Result<u64> {
+        self.call_in(tid, function, arguments, Some(Instant::now() + LONGEST_ALONE), deadline)
+    }
+
+    fn call_in(
+        &mut self,
+        tid: Tid,
+        function: HostAddress,
+        (text, number): (&CStr, u64),
+        alone_until: Option<Instant>,
+        deadline: Instant,
+    ) -> Result<u64> {
         let saved = Saved::of(self.stopped_task(tid)?)?;
         // Code that is sure to exist, and never runs again.
         let entry = auxv_value(&auxv(self.pid)?, libc::AT_ENTRY).ok_or(HostError::Exited)?;
-        let stack = saved.general[Registers::RSP].wrapping_sub(RED_ZONE) & !15;
-        let call = Call { tid, return_address: HostAddress(entry), stack_after_return: stack };
+        let text = text.to_bytes_with_nul();
+        let stack = saved.general[Registers::RSP].wrapping_sub(RED_ZONE + text.len() as u64) & !15;
+        let call = Call { tid, return_address: HostAddress(entry), stack_after_return: stack, alone_until };
+        self.memory.write(HostAddress(stack), text)?;
 
         let mut registers = saved.general;
         registers[Registers::RIP] = function.0;
         registers[Registers::RSP] = stack.wrapping_sub(8);
-        registers[Registers::RAX] = 0;
+        (registers[Registers::RDI], registers[Registers::RSI], registers[Registers::RAX]) = (stack, number, 0);
         registers[Registers::EFLAGS] &= !DIRECTION_FLAG;
         // Otherwise the kernel moves the pc back, to restart the system call that the thread was in.
         registers[Registers::ORIG_RAX] = u64::MAX;
@@ -194,9 +224,10 @@ impl Process {
         &mut self,
         call: Option<Call>,
         deadline: Instant,
-        done: impl FnMut(&Process) -> bool,
+        mut done: impl FnMut(&Process) -> bool,
     ) -> Result<(bool, FreeRun)> {
         let mut free_run = FreeRun { call, ..FreeRun::default() };
+        let alone_until = call.and_then(|call| call.alone_until);
         for task in self.tasks.values_mut() {
             task.parked = self.held == Some(task.tid);
             // A thread that stayed stopped could hold a lock that the others need.
@@ -206,12 +237,19 @@ impl Process {
                 free_run.absorb_signal(task, info, false);
             }
         }
+        let is_bystander = |task: &&Task| alone_until.is_some() && !task.parked && !free_run.is_caller(task.tid);
+        let bystanders = Vec::from_iter(self.tasks.values().filter(is_bystander).map(|task| task.tid));
+        self.park(&bystanders, true);
         self.free_run = Some(free_run);
         self.memory.lift(Lifted::Clients);
         self.lend_terminal();
         self.running = true;
 
-        let finished = self.run_until(deadline, done);
+        let mut finished = self.run_until(alone_until.unwrap_or(deadline), &mut done);
+        if alone_until.is_some() && matches!(finished, Ok(false)) {
+            self.park(&bystanders, false);
+            finished = self.run_until(deadline, done);
+        }
         let stopped = self.stop();
 
         self.running = false;
@@ -227,6 +265,10 @@ impl Process {
         }
         stopped?;
         Ok((finished?, free_run))
+    }
+
+    fn park(&mut self, threads: &[Tid], is_parked: bool) {
+        self.tasks.values_mut().filter(|it| threads.contains(&it.tid)).for_each(|it| it.parked = is_parked);
     }
 
     fn run_until(&mut self, deadline: Instant, mut done: impl FnMut(&Process) -> bool) -> Result<bool> {

@@ -45,10 +45,15 @@ fn read_environ(pid: Tid) -> Option<Environment> {
     Some((table..).step_by(8).take(MAX_VARIABLES).map_while(follow).filter_map(variable).collect())
 }
 
+/// The tool that the driver is asked to load.
+pub(crate) fn injected_path(pid: Tid) -> Option<OsString> {
+    current_environment(pid).remove(OsStr::new("CUDA_INJECTION64_PATH"))
+}
+
 /// Only root can read the library through its mapping, but the variable names the same file.
 pub(crate) fn own_library(pid: Tid) -> Option<LoadedFile> {
     let is_ours = |mapping: &Mapping| mapping.path.to_string_lossy().starts_with("/memfd:warpscope-inject");
     let mapping = mapped_files(pid).ok()?.into_iter().find(is_ours)?;
-    let path = current_environment(pid).get(OsStr::new("CUDA_INJECTION64_PATH"))?.into();
+    let path = injected_path(pid)?.into();
     LoadedFile::open(pid, &Mapping { path, ..mapping }).ok()
 }

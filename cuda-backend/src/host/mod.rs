@@ -38,7 +38,7 @@ pub use child::Newborn;
 pub use container::find_inside;
 pub(crate) use container::{Namespace, join_network, report_inside};
 pub use end::Stragglers;
-pub(crate) use environment::own_library;
+pub(crate) use environment::{injected_path, own_library};
 pub use environment::{Environment, current_environment, environment_of, mps_pipe};
 pub use error::{HostError, Result};
 pub(crate) use files::exits_of;

@@ -47,10 +47,10 @@ impl Libcuda {
         versions.filter_map(|name| self.0.symbol(&name)).collect()
     }
 
-    /// Only the driver's own calls of `fprintf` come by here.
-    pub fn print_hook(&self) -> Result<HostAddress> {
-        let unknown = || format!("{} does not announce faults as expected", self.path().display());
-        self.0.import("fprintf").ok_or_else(|| Error::GpuUnusable(unknown()))
+    /// Only the driver's own calls of that function come by here.
+    pub fn import(&self, name: &str) -> Result<HostAddress> {
+        let unknown = || format!("{} does not call {name} as expected", self.path().display());
+        self.0.import(name).ok_or_else(|| Error::GpuUnusable(unknown()))
     }
 
     pub fn set_options(&self, process: &mut Process, options: DriverOptions) -> Result<()> {

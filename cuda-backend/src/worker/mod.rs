@@ -6,6 +6,7 @@
 mod descendants;
 mod events;
 mod handshake;
+mod injection;
 mod isolation;
 mod libcuda;
 mod link;

@@ -1,6 +1,7 @@
 //! The worker's program: its host threads, and the link to its driver once there is one.
 
 use super::descendants::Descendants;
+use super::injection::Injection;
 use super::libcuda::Libcuda;
 use super::link::Link;
 use super::monitor::Monitor;
@@ -20,6 +21,7 @@ pub(super) struct Program {
     /// Made before the program was stopped, and not yet introduced to it.
     prepared: Option<Link>,
     pub link: Option<Link>,
+    injection: Option<Injection>,
     /// Watched instead of attaching to a driver that has no context.
     context_starts: Vec<HostAddress>,
     pub monitor: Option<Monitor>,
@@ -72,6 +74,7 @@ impl Program {
             linker: None,
             prepared,
             link: None,
+            injection: None,
             context_starts: Vec::new(),
             monitor,
             descendants: Descendants::new(!is_attached),
@@ -114,7 +117,8 @@ impl Program {
     /// To a driver that has not been started.
     fn introduce(&mut self, libcuda: Libcuda) -> Result<()> {
         let link = self.connection(libcuda)?;
-        self.link = Some(handshake::launch(&mut self.process, link)?);
+        let link = self.link.insert(handshake::launch(&mut self.process, link)?);
+        self.injection = Injection::plan(&mut self.process, &link.libcuda)?;
         self.watch_exit()?;
         if self.options != DriverOptions::default() { self.apply_options() } else { Ok(()) }
     }
@@ -216,7 +220,7 @@ impl Program {
                 host::Event::Hook { tid, address } => self.on_hook(tid, address)?,
                 host::Event::Stopped { cause: Cause::Exec(_), .. } => {
                     notices.extend(self.link.take().map(Link::abandon));
-                    self.context_starts.clear();
+                    (self.context_starts, self.injection) = Default::default();
                     self.watch_linker()?;
                     Some(Notice::Host(event))
                 }
@@ -237,6 +241,12 @@ impl Program {
     }
 
     fn on_hook(&mut self, tid: Tid, address: HostAddress) -> Result<Option<Notice>> {
+        if let Some(injection) = self.injection.take_if(|injection| injection.hook == address) {
+            // As with the driver's own loading, the program goes on without it.
+            let failure = injection.perform(&mut self.process, tid).err();
+            failure.inspect(|error| tracing::warn!("while loading our library: {error}"));
+            return Ok(None);
+        }
         if self.context_starts.contains(&address) {
             let reason = "the program had no context when warpscope attached, and is making one now. Detach, \
                           and attach again";

@@ -105,7 +105,7 @@ impl Process {
 
     /// Asks the contexts that have work to come before their next launch.
     pub(super) fn invite(&mut self) -> Result<()> {
-        let (Some(Some((patcher, _))), Some(live)) = (self.patching.patcher, self.machine.live()) else {
+        let (Some(patcher), Some(live)) = (self.patching.known_patcher(), self.machine.live()) else {
             return Ok(());
         };
         for wish in self.patching.wishes.values_mut().filter(|it| it.outcome.is_ok()) {
@@ -127,10 +127,8 @@ impl Process {
     }
 
     pub(super) fn is_at_meeting_point(&self, live: &Live, tid: Tid) -> bool {
-        let is_there = |(patcher, _): (warpscope_backend::Patcher, _)| {
-            live.host().registers(tid).is_ok_and(|it| it.pc() == patcher.meeting_point)
-        };
-        self.patching.patcher.flatten().is_some_and(is_there)
+        let is_there = |point| live.host().registers(tid).is_ok_and(|it| it.pc() == point);
+        self.patching.known_patcher().is_some_and(|patcher| is_there(patcher.meeting_point))
     }
 
     /// Whether a kernel that starts now is ours.
@@ -283,7 +281,7 @@ impl Process {
 
     /// For a program that runs on without us.
     pub(super) fn leave_patches(&mut self, live: &Live) -> Result<()> {
-        let Some((patcher, _)) = self.patching.patcher.flatten() else { return Ok(()) };
+        let Some(patcher) = self.patching.known_patcher() else { return Ok(()) };
         live.let_stubs_pass().and(patcher.take_leave(live))
     }
 }

@@ -67,7 +67,7 @@ pub(super) struct Patching {
     /// Of the locations at which every breakpoint has some.
     pub filters: BTreeMap<CodeAddress, Vec<PlacedFilter>>,
     /// Once it is known. With whether untried architectures are allowed.
-    pub patcher: Option<Option<(Patcher, bool)>>,
+    patcher: Option<Result<(Patcher, bool), Hindrance>>,
     pub wishes: BTreeMap<DeviceAddress, Wish>,
     pub arenas: HashMap<ContextId, Arena>,
     /// The contexts that have yet to come to a meeting, and how often any has been asked to.
@@ -79,15 +79,23 @@ pub(super) struct Patching {
     told: HashSet<(String, String)>,
 }
 
+impl Patching {
+    /// Once a stub has been asked for.
+    pub fn known_patcher(&self) -> Option<Patcher> {
+        Some(self.patcher.as_ref()?.as_ref().ok()?.0)
+    }
+}
+
 impl Process {
     /// For a process that has a context.
-    fn patcher(&mut self) -> Option<(Patcher, bool)> {
+    fn patcher(&mut self) -> Result<(Patcher, bool), Hindrance> {
         let find = || {
-            let live = self.machine.live().filter(|live| !live.is_attached())?;
-            let setting = current_environment(live.pid()).remove(OsStr::new(PATCHING_VARIABLE))?;
-            Some((Patcher::find(live)?, setting == UNTRIED))
+            let live = self.machine.live().filter(|live| !live.is_attached()).ok_or(Hindrance::Attached)?;
+            let setting = current_environment(live.pid()).remove(OsStr::new(PATCHING_VARIABLE));
+            let allows_untried = setting.ok_or(Hindrance::Off)? == UNTRIED;
+            Ok((Patcher::find(live).ok_or(Hindrance::Failed("load our library"))?, allows_untried))
         };
-        *self.patching.patcher.get_or_insert_with(find)
+        self.patching.patcher.get_or_insert_with(find).clone()
     }
 
     fn compile(
@@ -107,11 +115,9 @@ impl Process {
             .ok()
             .and_then(|all| all.into_iter().find(|it| Some(it.id) == device_of(module)));
         let sm = device.map_or(cubin.sm(), |it| it.architecture);
-        match self.patcher() {
-            None if self.machine.is_attached() => return Err(Hindrance::Attached),
-            None | Some((_, false)) if !TRIED.contains(&sm) => return Err(Hindrance::Untried(sm)),
-            None => return Err(Hindrance::Off),
-            Some(_) => {}
+        let (_, allows_untried) = self.patcher()?;
+        if !allows_untried && !TRIED.contains(&sm) {
+            return Err(Hindrance::Untried(sm));
         }
         let site = Site::at(&cubin, address.offset)?;
         let data_address = |data| self.machine.placed(module, |_, placement| placement.data_address(data));
@@ -165,7 +171,7 @@ impl Process {
         else {
             return;
         };
-        let is_expected = matches!(self.patching.patcher, Some(Some((_, true))));
+        let is_expected = matches!(self.patching.patcher, Some(Ok((_, true))));
         let lanes = self.patching.slow_lanes.entry(wish.address).or_default();
         let before = std::mem::replace(lanes, *lanes + u64::from(count));
         let (rounds, is_round) =
