@@ -139,6 +139,13 @@ impl DebugInfo {
         self.dies.get(id.0)
     }
 
+    pub(crate) fn add(&mut self, parent: DieId, tag: DwTag, attributes: Vec<(DwAt, Value)>) -> DieId {
+        let (id, children, locations) = (DieId(self.dies.len()), Vec::new(), Vec::new());
+        self.dies.push(Die { tag, attributes, code: None, parent: Some(parent), children, locations });
+        self[parent].children.push(id);
+        id
+    }
+
     /// The function whose code starts at `start`.
     pub fn subprogram(&self, start: CodeOffset) -> Option<DieId> {
         self.subprograms.get(&start).copied()

@@ -23,6 +23,7 @@ pub mod replay;
 mod run_on;
 pub mod sass;
 mod scopes;
+mod signature;
 mod stored_reals;
 mod triton;
 mod variables;

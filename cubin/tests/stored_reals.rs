@@ -58,10 +58,24 @@ const CASES: [(&str, &str, &[Real]); 31] = [
     ("unsigned", "__float_as_uint(f[0] + f[1]) ^ w[0]", &[]),
 ];
 
-/// Builds each case into a kernel with this body. `agrees` gets the expected formats, the found and the doubt.
-fn check_every_case(name: &str, body: &str, agrees: fn(&[Real], &[Real], bool) -> bool) {
+fn compile(name: &str, text: &str, sm: &str) -> Cubin {
     let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
     let (source, output) = (folder.join(format!("{name}.cu")), folder.join(format!("{name}.cubin")));
+    std::fs::write(&source, text).unwrap();
+    let mut nvcc = Command::new("nvcc");
+    nvcc.args(["-O3", "-cubin", &format!("-arch=sm_{sm}"), "-o"]).args([&output, &source]);
+    assert!(nvcc.status().unwrap().success());
+    Cubin::parse(std::fs::read(&output).unwrap().into()).unwrap()
+}
+
+/// With whether there are doubts.
+fn formats_in(cubin: &Cubin, kernel: &str) -> (Vec<Real>, bool) {
+    let found = cubin.real_stores(cubin.functions().iter().find(|it| it.name == kernel).unwrap());
+    (found.stores.iter().flat_map(|(_, reals)| reals).map(|it| it.format).collect(), found.has_doubts)
+}
+
+/// Builds each case into a kernel with this body. `agrees` gets the expected formats, the found and the doubt.
+fn check_every_case(name: &str, body: &str, agrees: fn(&[Real], &[Real], bool) -> bool) {
     let kernel = |(number, (of, value, _)): (usize, &(&str, &str, _))| {
         let arguments =
             "const float *f, const double *d, const half2 *h, const int *w, const long long *l, int n";
@@ -69,20 +83,13 @@ fn check_every_case(name: &str, body: &str, agrees: fn(&[Real], &[Real], bool) -
         format!("extern \"C\" __global__ void k{number}({of} *out, {arguments}) {{ {body} }}\n")
     };
     let kernels: String = CASES.iter().enumerate().map(kernel).collect();
-    std::fs::write(&source, format!("{PRELUDE}{kernels}")).unwrap();
     let mut wrong = Vec::new();
-    for sm in [80, 90, 100, 120] {
-        let mut nvcc = Command::new("nvcc");
-        nvcc.args(["-O3", "-cubin", &format!("-arch=sm_{sm}"), "-o"]).args([&output, &source]);
-        assert!(nvcc.status().unwrap().success());
-        let cubin = Cubin::parse(std::fs::read(&output).unwrap().into()).unwrap();
+    for sm in ["80", "90", "100", "120"] {
+        let cubin = compile(name, &format!("{PRELUDE}{kernels}"), sm);
         for (number, (_, value, expected)) in CASES.into_iter().enumerate() {
-            let kernel = cubin.functions().iter().find(|it| it.name == format!("k{number}")).unwrap();
-            let found = cubin.real_stores(kernel);
-            let formats =
-                Vec::from_iter(found.stores.iter().flat_map(|(_, reals)| reals).map(|it| it.format));
-            if !agrees(expected, &formats, found.has_doubts) {
-                wrong.push(format!("{value} on sm_{sm}: {formats:?}, doubts {}", found.has_doubts));
+            let (formats, has_doubts) = formats_in(&cubin, &format!("k{number}"));
+            if !agrees(expected, &formats, has_doubts) {
+                wrong.push(format!("{value} on sm_{sm}: {formats:?}, doubts {has_doubts}"));
             }
         }
     }
@@ -112,4 +119,36 @@ fn a_path_that_skips_the_computing_but_not_the_store_does_not_change_the_format(
     check_every_case("unrolled-reals", body, |expected, found, has_doubts| {
         found == expected.repeat(4) && (!has_doubts || found.is_empty())
     });
+}
+
+/// Each kernel stores all registers of a warpgroup's product, and a loaded word after them.
+#[test]
+#[ignore = "needs nvcc; scripts/test installs it and runs this"]
+fn a_warpgroups_product_has_the_format_of_its_accumulator() {
+    let products = [
+        ("n8k16.f32.f16.f16", ", 0, 0", 4, Float),
+        ("n120k16.f32.bf16.bf16", ", 0, 0", 60, Float),
+        ("n256k8.f32.tf32.tf32", "", 128, Float),
+        ("n64k16.f16.f16.f16", ", 0, 0", 16, Half),
+        ("n24k32.f16.e4m3.e4m3", "", 6, Half),
+    ];
+    let kernel = |&(shape, transposes, words, _): &(&str, &str, usize, Real)| {
+        let list = |item: fn(usize) -> String| Vec::from_iter((0..words).map(item)).join(", ");
+        let (names, operands) = (list(|it| format!("%{it}")), list(|it| format!(r#""+r"(r[{it}])"#)));
+        format!(
+            r#"extern "C" __global__ void k{words}(volatile unsigned *out, long long from) {{
+                unsigned r[{words} + 1];
+                for (int i = 0; i <= {words}; i++) r[i] = out[i];
+                asm volatile("wgmma.fence.sync.aligned;"
+                    "wgmma.mma_async.sync.aligned.m64{shape} {{{names}}}, %{words}, %{words}, 1, 1, 1{transposes};"
+                    "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" : {operands} : "l"(from));
+                for (int i = 0; i <= {words}; i++) out[i] = r[i];
+            }}"#
+        )
+    };
+    let cubin = compile("products", &String::from_iter(products.iter().map(kernel)), "90a");
+    for (shape, _, words, format) in products {
+        let expected = vec![format; 4 * words / usize::from(format.size())];
+        assert_eq!(formats_in(&cubin, &format!("k{words}")), (expected, false), "{shape}");
+    }
 }

@@ -68,6 +68,8 @@ pub struct Calculation {
 const MUFU: u64 = 0x108;
 const SIGN_MASKS: [u64; 6] = [0x8000_0000, 0x7fff_ffff, 0x8000_8000, 0x7fff_7fff, 0x8000, 0x7fff];
 const HMMA: u64 = 0x3c;
+const HGMMA: u64 = 0x1f0;
+const QGMMA: u64 = 0x1f3;
 
 impl Instruction {
     /// The format of its result, and how many registers that fills. `None` for a constant.
@@ -88,6 +90,11 @@ impl Instruction {
             0x30..=0x32 | 0x40 => of_halves,
             0x35 if self.sm < 100 => of_halves,
             HMMA => return Some(if self.bit(76) { (Real::Float, 4) } else { (Real::Half, 2) }),
+            HGMMA | QGMMA if self.sm == 90 => {
+                let format = if self.bit(75) { Real::Float } else { Real::Half };
+                // A lane has four numbers of every eight columns.
+                return Some((format, (self.field(53..58) as u8 + 1) * format.size()));
+            }
             _ => return None,
         };
         Some((format, format.size().div_ceil(4)))

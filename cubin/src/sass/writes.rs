@@ -108,7 +108,7 @@ impl Instruction {
                 (0, 0)
             }
             (0x2d | 0x2e | 0x1c5..=0x1c7, _) => (0, 0),
-            (0x1f0..=0x1f3, _) if self.sm == 90 => (128, 0), // warpgroup MMA
+            (0x1f0..=0x1f3, _) if self.sm == 90 => (self.real_result().map_or(128, |it| it.1), 0), // warpgroup MMA
             (_, Accesses::Unknown) => return None,
             (R2P, _) => (0, 0),
             (0x0b | 0x0c | 0x1c | 0x2a | 0x34 | 0x102, _) => (0, 2),
@@ -136,9 +136,9 @@ impl Instruction {
         })
     }
 
-    /// Whether [`Self::writes`] has many that it may leave alone, as for a warpgroup's product.
+    /// Whether [`Self::writes`] has many that it may leave alone, as for a warpgroup's product of integers.
     pub(crate) fn has_vague_result(&self) -> bool {
-        self.lowest_register_in_flight().is_some() || self.result_sizes().is_none()
+        self.lowest_register_in_flight().is_some() && self.real_result().is_none() || self.result_sizes().is_none()
     }
 
     /// Those that `R2P` and `P2R` may move, each with its bit of the register.

@@ -4,10 +4,12 @@
 //! entry for each type. An assignment that takes no instruction is not described at all. So a value counts only if the
 //! last instruction of its statement makes it, and only for as long as the source says that it holds.
 
+mod arguments;
 mod statements;
 
 use std::path::Path;
 
+pub(crate) use self::arguments::{arguments_of, declare};
 use self::statements::Statements;
 use crate::cubin::{CodeOffset, CodeRange, Function};
 use crate::dies::{DebugInfo, DieId, Value};
@@ -116,7 +118,8 @@ impl Body<'_> {
                 (launched, _) => Vec::from_iter(launched.map(|location| (None, location))),
             };
             let copies: Vec<_> = copies_of(id).collect();
-            let later = copies.iter().filter(|&&copy| info.type_of(copy) == info.type_of(id));
+            let is_alike = |copy| (Kind::of(info, copy), size(copy)) == (Kind::of(info, id), size(id));
+            let later = copies.iter().filter(|&&copy| is_alike(copy));
             locations.extend(later.flat_map(|&copy| self.results(info, copy, &copies)));
             kept.push((id, locations));
         }

@@ -18,6 +18,8 @@ pub struct FaultReport {
     pub place: Option<SourceLocation>,
     /// The guilty lane if that is known, or else the first that may be. `None` if the warp has exited.
     pub thread: Option<GpuThread>,
+    /// The guilty lane if that has exited. `thread` is then another of its warp.
+    pub exited: Option<GpuThread>,
     /// How many lanes of the warp may be guilty.
     pub suspects: u32,
 }
@@ -29,11 +31,19 @@ impl fmt::Display for FaultReport {
             Some(place) => write!(out, " in {place}")?,
             None => write!(out, " at an instruction that the driver did not note")?,
         }
-        match self.thread {
-            Some(thread) if self.suspects == 1 => write!(out, ", by {thread}"),
-            Some(thread) => write!(out, ", by the warp of {thread}"),
-            None => write!(out, ", by a warp that has exited since"),
+        match (self.exited, self.thread) {
+            (Some(thread), _) => write!(out, ", by {thread}, which has exited since"),
+            (_, Some(thread)) if self.suspects == 1 => write!(out, ", by {thread}"),
+            (_, Some(thread)) => write!(out, ", by the warp of {thread}"),
+            _ => write!(out, ", by a warp that has exited since"),
         }
+    }
+}
+
+impl FaultReport {
+    /// One that is guilty or may be, and still has its registers.
+    pub fn suspect(&self) -> Option<GpuThread> {
+        self.thread.filter(|_| self.exited.is_none())
     }
 }
 
@@ -69,6 +79,7 @@ impl Machine {
                 address,
                 place: stack.first().cloned(),
                 thread: None,
+                exited: None,
                 suspects: 0,
             };
             Finding { report, stack, faulting: None, assertion: None }
@@ -92,10 +103,12 @@ impl Machine {
         };
         let pc = self.pc_of_fault(warp);
         let class = fault.exception.class();
-        let faulting = matches!(class, ExceptionClass::BadAddress | ExceptionClass::Misaligned)
-            .then(|| self.faulting_access(warp, Fault { pc, ..fault }))
-            .flatten();
-        let lane = self.lane_of(warp, faulting.as_ref().map_or(warp.leader(), |faulting| faulting.lane))?;
+        let is_access = matches!(class, ExceptionClass::BadAddress | ExceptionClass::Misaligned);
+        let faulting = is_access.then(|| self.faulting_access(warp, Fault { pc, ..fault })).flatten();
+        let guilty = faulting.as_ref().map(|faulting| faulting.lane);
+        let lane = self.lane_of(warp, guilty.filter(|&it| warp.valid.contains(it)).unwrap_or(warp.leader()))?;
+        // After an access, its lanes can have branched off or exited.
+        let suspects = if is_access && pc != Some(warp.pc()) { lane.lanes_at_launch() } else { warp.active };
         let mut stack = pc.map(|pc| lane.stack_at(pc)).transpose()?.unwrap_or_default();
         let has_asserted = class == ExceptionClass::Assertion;
         if has_asserted && stack.first().is_none_or(|place| place.line.is_none()) {
@@ -107,7 +120,8 @@ impl Machine {
             address: pc.and_then(|pc| lane.address_of(pc)),
             place: stack.first().cloned(),
             thread: Some(lane.thread()),
-            suspects: faulting.as_ref().map_or(warp.active, |faulting| faulting.lanes).count(),
+            exited: guilty.filter(|&it| it != lane.index).map(|it| lane.sibling(it).thread()),
+            suspects: faulting.as_ref().map_or(suspects, |faulting| faulting.lanes).count(),
         };
         Ok(Some(Finding {
             report,

@@ -53,7 +53,7 @@ pub enum Flaw {
 
 #[derive(Clone)]
 pub(crate) struct FaultingAccess {
-    /// The first of `lanes`.
+    /// The first of `lanes`. It may have exited since.
     pub lane: u32,
     /// All whose address has the flaw.
     pub lanes: LaneMask,
@@ -133,7 +133,7 @@ impl Machine {
                 })
             }
             (Some(kept), _) if kept.certainty == Certainty::Certain => Some(kept),
-            (kept, again) => again.or(kept),
+            (kept, again) => again.or(kept).or_else(|| leader.access_of_exited_lane(fault, noted.as_ref())),
         };
         // Without the windows, a generic address of shared or local memory would be taken for a global one.
         let is_placed = !leader.has_stand_in_windows() || fault.exception.is_of_global_memory();

@@ -89,6 +89,28 @@ impl<'a> FaultedWarp<'a> {
         let judge = || flaw_of(self.leader, &one, std::slice::from_ref(&one), size, self.noted);
         *flaws.entry((one.memory, key)).or_insert_with(judge)
     }
+
+    /// `is_checked` if they were recomputed from the kernel's start, and agree with the lanes' registers.
+    fn worst_of(&self, mut all: Vec<BadAddress>, is_checked: bool) -> Option<FaultingAccess> {
+        let flaw_of = |bad: &BadAddress| self.flaw(bad.lane, bad.space, bad.address, bad.access.size);
+        let flaw = all.iter().filter_map(flaw_of).min()?;
+        all.retain(|bad| flaw_of(bad) == Some(flaw));
+        let BadAddress { lane, access, space, address, sources } = all.first()?.clone();
+        // Memory may have changed since it was read.
+        let is_certain = is_checked && sources.loads.is_empty() && flaw < Flaw::HostMemory;
+        Some(FaultingAccess {
+            lane,
+            lanes: all.iter().map(|bad| bad.lane).collect(),
+            access,
+            memory: self.memory(lane, space),
+            address,
+            flaw,
+            certainty: if is_certain { Certainty::Certain } else { Certainty::Likely },
+            highest: all.iter().map(|bad| bad.address).max()?,
+            is_recomputed: true,
+            sources,
+        })
+    }
 }
 
 /// The word at `offset` of constant bank 0, if it is one of these sizes. A dump has nothing of that bank but the parameters.
@@ -103,7 +125,7 @@ pub(super) fn size_of_launch(sm: u32, [grid, block]: [Dim3; 2], offset: u32) -> 
 impl StoppedWarp for FaultedWarp<'_> {
     fn position(&self, lane: u32) -> Option<CodeOffset> {
         self.offset_of(self.leader.address_of(self.leader.warp.pcs[lane as usize]))
-            .filter(|_| !self.is_imagined)
+            .filter(|_| !self.is_imagined && self.leader.warp.valid.contains(lane))
     }
 
     fn register(&self, lane: u32, cell: Cell) -> Option<u32> {
@@ -192,24 +214,24 @@ impl Lane<'_> {
         if !is_from_entry {
             all = replay.from_registers(pc, &lanes, &self.cells());
         }
-        let flaw_of = |bad: &BadAddress| warp.flaw(bad.lane, bad.space, bad.address, bad.access.size);
-        let flaw = all.iter().filter_map(flaw_of).min()?;
-        all.retain(|bad| flaw_of(bad) == Some(flaw));
-        let BadAddress { lane, access, space, address, sources } = all.first()?.clone();
-        // Memory may have changed since it was read.
-        let is_certain = is_from_entry && sources.loads.is_empty() && flaw < Flaw::HostMemory;
-        Some(FaultingAccess {
-            lane,
-            lanes: all.iter().map(|bad| bad.lane).collect(),
-            access,
-            memory: warp.memory(lane, space),
-            address,
-            flaw,
-            certainty: if is_certain { Certainty::Certain } else { Certainty::Likely },
-            highest: all.iter().map(|bad| bad.address).max()?,
-            is_recomputed: true,
-            sources,
-        })
+        warp.worst_of(all, is_from_entry)
+    }
+
+    /// The same for the lanes that have exited. A warp runs on after a fault, and its guilty lane can end meanwhile.
+    pub(super) fn access_of_exited_lane(&self, fault: Fault, noted: Option<&Noted>) -> Option<FaultingAccess> {
+        let warp = FaultedWarp::new(self, fault.exception.class(), noted)?;
+        let exited = Vec::from_iter(self.lanes_at_launch().iter().filter(|&it| !self.warp.valid.contains(it)));
+        let (pc, replay) =
+            (warp.offset_of(self.address_of(fault.pc?))?, Replay::new(&warp.cubin, &warp, &warp.pointers));
+        let mut all = replay.from_entry(warp.entry.offset, pc, &exited).bad;
+        // Their local memory has gone with them.
+        all.retain(|bad| bad.space != Space::Local);
+        warp.worst_of(all, false)
+    }
+
+    pub(super) fn lanes_at_launch(&self) -> LaneMask {
+        let threads = self.grid.block_size.volume().saturating_sub(self.warp.first_thread.into());
+        (0..threads.min(WARP_SIZE.into()) as u32).collect()
     }
 
     /// The highest bad address that the block's last warp has at the faulting instruction, or would have.

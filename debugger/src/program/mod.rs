@@ -3,7 +3,6 @@
 mod disassembly;
 mod location_spec;
 mod marker;
-mod signature;
 mod source_location;
 mod source_search;
 mod sources;

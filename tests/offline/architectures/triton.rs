@@ -48,8 +48,18 @@ fn possible(name: &str, line: usize) -> Vec<f64> {
 #[test]
 #[ignore = "needs nvdisasm"]
 fn each_name_shows_once_and_only_with_its_value() {
-    let cubin = scratch().join("triton_scalars.cubin");
-    let packed = "tests/offline/architectures/triton_scalars.cubin.xz";
+    check_every_instruction("triton_scalars");
+}
+
+#[test]
+#[ignore = "needs nvdisasm"]
+fn arguments_that_triton_does_not_describe_are_named_from_the_source() {
+    check_every_instruction("triton_scalars-3.6");
+}
+
+fn check_every_instruction(name: &str) {
+    let cubin = scratch().join(format!("{name}.cubin"));
+    let packed = &format!("tests/offline/architectures/{name}.cubin.xz");
     std::fs::write(&cubin, Command::new("xz").args(["-dc", packed]).output().unwrap().stdout).unwrap();
     let build = Build { toolkit: (0, 0), sm: 90, fatbin: cubin.clone(), cubin };
     let mut thread = Thread::at_launch(&build, "scalars");

@@ -52,7 +52,7 @@ pub fn read(lane: &Lane, calls: Vec<Call>, call: usize, query: &Query) -> Result
 fn culprit(lane: &Lane) -> Result<Option<GpuThread>> {
     let fault = lane.warp.fault.map(|_| lane.machine.fault()).transpose()?.flatten();
     let guilty =
-        lane.machine.lane(fault.filter(|fault| fault.suspects == 1).and_then(|fault| fault.thread))?;
+        lane.machine.lane(fault.filter(|fault| fault.suspects == 1).and_then(|fault| fault.suspect()))?;
     Ok(guilty.filter(|guilty| guilty.warp.id == lane.warp.id).map(|guilty| guilty.thread()))
 }
 

@@ -74,7 +74,8 @@ impl Lane<'_> {
             let entry = self.address_of(self.grid.entry)?;
             let cubin = self.machine.program.cubin(entry.cubin)?;
             let kernel = cubin.function_at(entry.offset)?;
-            Some((cubin.parameter_types(kernel), self.machine.program.parameter_names(&cubin, kernel, nulls)))
+            let names = cubin.parameter_names(kernel, nulls, |file| self.machine.program.source_text(file));
+            Some((cubin.parameter_types(kernel), names))
         };
         let (types, names) = from_code().unwrap_or_default();
         let describe = |(number, (known, raw)): (usize, (NamedValue, NamedValue))| {

@@ -37,7 +37,7 @@ pub(super) fn situation(machine: &Machine) -> crate::Result<String> {
             let (file, line) = place.line.as_ref()?;
             Some(json!({ "function": place.function, "file": file.to_string_lossy(), "line": line }))
         });
-        let variables = machine.lane(fault.thread).ok().flatten().and_then(|lane| lane.variables_at_fault());
+        let variables = machine.lane(fault.suspect()).ok().flatten().and_then(|lane| lane.variables_at_fault());
         let variable = |(name, value): (_, Option<_>)| json!({ "name": name, "value": value.as_ref().map(ToString::to_string) });
         json!({
             "exception": fault.exception.to_string(),

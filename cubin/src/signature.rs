@@ -1,14 +1,16 @@
 //! The names of a kernel's parameters, from its source.
 
-use warpscope_cubin::{Cubin, Function, bare_name, short_name, split_list};
+use std::path::Path;
 
-use super::Program;
+use crate::cubin::{Cubin, Function};
+use crate::kernels::split_list;
+use crate::names::{bare_name, short_name};
 
 /// The line table's first line for a kernel is that of its name, of its brace, or of its first statement.
 const LINES_BEFORE: usize = 60;
 const LINES_AFTER: usize = 200;
 /// Triton passes up to this many scratch pointers behind the arguments.
-const HIDDEN: usize = 2;
+pub(crate) const HIDDEN: usize = 2;
 const TYPE_WORDS: [&str; 11] = [
     "bool",
     "char",
@@ -73,19 +75,19 @@ fn names_in(source: &str, line: usize, function: &str, is_python: bool) -> Optio
     Some(parameters.into_iter().filter(|it| !is_python || !it.contains("constexpr")).map(name).collect())
 }
 
-impl Program {
+impl Cubin {
     /// Empty unless they are sure to fit. `trailing_nulls` is how many of the last arguments are null pointers.
-    pub(crate) fn parameter_names(
+    pub fn parameter_names<S: AsRef<str>>(
         &self,
-        cubin: &Cubin,
         kernel: &Function,
         trailing_nulls: usize,
+        read: impl FnOnce(&Path) -> Option<S>,
     ) -> Vec<Option<String>> {
         let names = || {
-            let first = *cubin.source_frames(kernel.range.start).last()?;
+            let first = *self.source_frames(kernel.range.start).last()?;
             let is_python = first.file.extension().is_some_and(|extension| extension == "py");
             let name = Some(bare_name(&short_name(&kernel.name))).filter(|name| !name.is_empty())?;
-            let names = names_in(&self.source_text(first.file)?, first.line as usize, &name, is_python)?;
+            let names = names_in(read(first.file)?.as_ref(), first.line as usize, &name, is_python)?;
             // Triton also drops an argument that is 1 or None, and then nothing tells which.
             let hidden = if is_python { trailing_nulls.min(HIDDEN) } else { 0 };
             Some(names).filter(|names| names.len() + hidden == kernel.parameters.len())
