@@ -1,6 +1,6 @@
 //! `.debug_info` as an owned tree of entries, with NVIDIA's oddities put right.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::{Index, IndexMut};
 
 use gimli::{AttributeValue, DwAt, DwTag};
@@ -199,6 +199,24 @@ impl DebugInfo {
         }
     }
 
+    /// nvcc can end an inlined call in the middle of a row. The rest would show as the caller at a line of the callee,
+    /// and a `next` would stop when the caller's own line came back.
+    fn end_calls_with_their_rows(&mut self, lines: &LineTable) {
+        let cut_row = |code: &CodeRange| {
+            lines.row_at(code.end).map(|row| row.address).filter(|start| code.contains(start))
+        };
+        let calls = self.dies.iter().filter(|die| die.tag == gimli::DW_TAG_inlined_subroutine);
+        let cut: HashSet<_> = calls.filter_map(|call| cut_row(call.code.as_ref()?)).collect();
+        let starts: BTreeSet<_> = self.dies.iter().filter_map(|die| Some(die.code.as_ref()?.start)).collect();
+        let scopes = self.dies.iter_mut().filter(|die| die.tag != gimli::DW_TAG_subprogram);
+        for code in scopes.filter_map(|die| die.code.as_mut()) {
+            if cut_row(code).is_some_and(|row| cut.contains(&row)) {
+                let ends = lines.end_of_row(code.end).into_iter().chain(starts.range(code.end..).next().copied());
+                code.end = ends.min().unwrap_or(code.end);
+            }
+        }
+    }
+
     /// The entry that declares `id`: an inlined function's variables only point to their declarations.
     pub fn declaration(&self, id: DieId) -> &Die {
         &self[self[id].entry(gimli::DW_AT_abstract_origin).unwrap_or(id)]
@@ -285,6 +303,7 @@ impl DebugInfo {
             }
         }
         parsed.open_blocks_at_their_calls(lines);
+        parsed.end_calls_with_their_rows(lines);
         Ok(parsed)
     }
 

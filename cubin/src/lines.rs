@@ -84,6 +84,12 @@ impl LineTable {
         rows[..rows.partition_point(|row| row.address <= pc)].last()
     }
 
+    /// Of the one that holds `pc`.
+    pub(crate) fn end_of_row(&self, pc: CodeOffset) -> Option<CodeOffset> {
+        let Sequence { rows, range } = self.sequence_at(pc)?;
+        Some(rows.get(rows.partition_point(|row| row.address <= pc)).map_or(range.end, |row| row.address))
+    }
+
     /// Gives the row that holds `pc` another place.
     pub(crate) fn relabel(&mut self, pc: CodeOffset, (file, line): (FileId, u32)) -> Option<()> {
         let index = self.sequences.partition_point(|sequence| sequence.range.start <= pc);
