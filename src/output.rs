@@ -54,6 +54,8 @@ pub fn print_aside(file: Option<&Path>, report: &(impl Serialize + Display), as_
         Some(Err(error)) => tell!("{error}"),
         None => {}
     }
+    // The job may have stopped in the middle of a line, as the driver does in an assertion's.
+    write_aside(if as_json { "" } else { "\n" });
     let _ = print(io::stderr(), report, as_json);
 }
 

@@ -34,7 +34,7 @@ fn correct_programs_print_what_they_print_alone() {
     for command in modes.into_iter().chain(scripts).chain([vec![debug_build("thrust_cub")]]) {
         let alone = with_time_limit(&command[0]).args(&command[1..]).output().unwrap();
         let transcript = guarded(&command);
-        transcript.has(&String::from_utf8_lossy(&alone.stdout)).lacks("warning");
+        transcript.has_in_order(&String::from_utf8_lossy(&alone.stdout).replace('\n', "$\n")).lacks("warning");
         assert_eq!((transcript.status, alone.status.code()), (Some(0), Some(0)));
     }
     guarded(&python("torch_streams.py")).has("sum=1310720").has("warpscope: guarded ");
