@@ -36,7 +36,7 @@ fn start_in_container(driver: &Driver) -> Job {
 #[test]
 #[ignore = "needs root, namespaces and NVIDIA's headers; scripts/test runs it where it can"]
 fn a_report_from_outside_has_the_gpu_and_the_sources() {
-    let driver = Driver::new(DRIVER_580);
+    let driver = Driver::new(DRIVER_580).with("STAND_IN_INNER_PID", "1");
     let mut job = start_in_container(&driver);
     for _ in 0..2 {
         let seen = Transcript::of(driver.command(&["report", "--pid", &job.pid.to_string()]));
@@ -47,6 +47,18 @@ fn a_report_from_outside_has_the_gpu_and_the_sources() {
         assert!(driver.take_journal().iter().any(is_the_jobs));
         assert_left_alone(&mut job);
     }
+}
+
+#[test]
+#[ignore = "needs root, namespaces and NVIDIA's headers; scripts/test runs it where it can"]
+fn a_driver_whose_socket_is_not_found_is_left_alone() {
+    let driver =
+        Driver::new(DRIVER_580).with("STAND_IN_INNER_PID", "1").with("STAND_IN_QUIRK", "other-socket");
+    let mut job = start_in_container(&driver);
+    let seen = Transcript::of(driver.command(&["report", "--pid", &job.pid.to_string()]));
+    assert_eq!(seen.has("the host alone").has("warpscope report --pid 1`").status, Some(3));
+    assert!(!driver.take_journal().concat().contains("cudbgApiAttach"));
+    assert_left_alone(&mut job);
 }
 
 #[test]

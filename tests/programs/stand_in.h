@@ -38,6 +38,8 @@ int receive_byte(int pipe);
 void start_thread(const char *name, void *(*body)(void *));
 // The abstract socket of a debugger. As with the real driver, a program in another network cannot reach it.
 struct sockaddr_un socket_of(uint32_t debugger);
+// Binds or connects to the socket of a program's unified memory. The driver names it by what it finds in /proc.
+bool use_memory_socket(const char *directory, int pid, bool binds);
 // The length of the API's table.
 size_t slots_of_revision(uint32_t revision);
 #pragma GCC visibility pop

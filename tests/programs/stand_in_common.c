@@ -60,6 +60,17 @@ void start_thread(const char *name, void *(*body)(void *)) {
     pthread_setname_np(thread, name);
 }
 
+bool use_memory_socket(const char *directory, int pid, bool binds) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct stat space = {.st_ino = -1};
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "/proc/%s/ns/pid", directory);
+    stat(path, &space);
+    socklen_t size = 4 + snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "cuda-uvmfd-%ld-%d", space.st_ino, pid);
+    int own = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    return (binds ? bind(own, (struct sockaddr *)&address, size) : connect(own, (struct sockaddr *)&address, size)) == 0;
+}
+
 struct sockaddr_un socket_of(uint32_t debugger) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     // The nodes of a cluster share their network here, and can have the same PIDs.

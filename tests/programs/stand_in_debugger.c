@@ -59,6 +59,9 @@ static CUDBGResult initialize(void) {
         return CUDBG_ERROR_INTERNAL;
     has_initialized = true;
     open_port();
+    const char *program = getenv("STAND_IN_INNER_PID");
+    if (program && !use_memory_socket(program, atoi(program), false))
+        abort();
     struct sockaddr_un address = socket_of(getpid());
     if (bind(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), (struct sockaddr *)&address, sizeof address) != 0)
         return CUDBG_ERROR_OS_RESOURCES;

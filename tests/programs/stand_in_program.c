@@ -148,6 +148,8 @@ int cuInit(unsigned flags) {
     fprintf(stderr, "%.0s", "Not every line of the driver's is a fault.");
     if (has_quirk("other-tool"))
         fprintf(stderr, "%s: %s\n", "stand-in", "Not supported with other tools. Disabling attach on exception.");
+    if (!has_quirk("other-socket"))
+        use_memory_socket("self", getpid(), true);
     events = open_pipe(EVENTS);
     acknowledgements = open_pipe(ACKNOWLEDGEMENTS);
     requests = open_pipe(REQUESTS);

@@ -14,5 +14,6 @@ mod version;
 pub(crate) use api::{Api, call_in_progress};
 pub use code::DriverCode;
 pub(crate) use library::event_signal;
+pub(crate) use sockets::MemorySocket;
 pub use utilization::gpus_are_idle;
 pub use version::{Limit, OLDEST_CUDA};

@@ -136,7 +136,8 @@ impl Process {
         let mut registers = saved.general;
         registers[Registers::RIP] = function.0;
         registers[Registers::RSP] = stack.wrapping_sub(8);
-        (registers[Registers::RDI], registers[Registers::RSI], registers[Registers::RAX]) = (stack, number, 0);
+        (registers[Registers::RDI], registers[Registers::RSI], registers[Registers::RAX]) =
+            (stack, number, 0);
         registers[Registers::EFLAGS] &= !DIRECTION_FLAG;
         // Otherwise the kernel moves the pc back, to restart the system call that the thread was in.
         registers[Registers::ORIG_RAX] = u64::MAX;
@@ -237,7 +238,8 @@ impl Process {
                 free_run.absorb_signal(task, info, false);
             }
         }
-        let is_bystander = |task: &&Task| alone_until.is_some() && !task.parked && !free_run.is_caller(task.tid);
+        let is_bystander =
+            |task: &&Task| alone_until.is_some() && !task.parked && !free_run.is_caller(task.tid);
         let bystanders = Vec::from_iter(self.tasks.values().filter(is_bystander).map(|task| task.tid));
         self.park(&bystanders, true);
         self.free_run = Some(free_run);

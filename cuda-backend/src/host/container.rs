@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::errno::Errno;
@@ -26,6 +27,10 @@ impl Namespace {
             Self::Pid => "ns/pid",
             Self::Network => "ns/net",
         }
+    }
+
+    pub fn inode(self, pid: Tid) -> Option<u64> {
+        proc_directory(pid).join(self.file()).metadata().ok().map(|about| about.ino())
     }
 
     /// Whether the process has another than ours.
@@ -54,15 +59,25 @@ pub fn find_inside(pid: Tid, path: &Path) -> Option<OwnedFd> {
     openat2(root, path, OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(resolve)).ok()
 }
 
+/// What the process takes for its PID.
+pub(crate) fn inner_pid(pid: Tid) -> i32 {
+    let status = procfs::process::Process::new(pid.0).and_then(|process| process.status());
+    status.ok().and_then(|status| status.nspid?.pop()).unwrap_or(pid.0)
+}
+
+/// In the process's network.
+pub(crate) fn has_abstract_socket(pid: Tid, name: &str) -> bool {
+    let table = std::fs::read(proc_directory(pid).join("net/unix")).unwrap_or_default();
+    String::from_utf8_lossy(&table).split_whitespace().any(|word| word.trim_matches('@') == name)
+}
+
 /// The command that makes the report inside the process's container.
 pub(crate) fn report_inside(pid: Tid) -> String {
-    let status = procfs::process::Process::new(pid.0).and_then(|process| process.status());
-    let inner = status.ok().and_then(|status| status.nspid?.pop()).unwrap_or(pid.0);
     let environment = environment_of(pid);
     let variable = |name: &str| environment.get(OsStr::new(name))?.to_str();
     let pod = variable("KUBERNETES_SERVICE_HOST").and(variable("HOSTNAME"));
     let groups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-    format!("{} warpscope report --pid {inner}", way_in(pid, pod, &groups))
+    format!("{} warpscope report --pid {}", way_in(pid, pod, &groups), inner_pid(pid))
 }
 
 /// A runtime names a container's control group after its id.

@@ -39,6 +39,7 @@ pub(super) fn load(pid: Tid, libcuda: Libcuda) -> Result<Link> {
         let variables = ["cudbgApiClientPid", "cudbgApiClientRevision", "cudbgSessionId", "cudbgIpcFlag"];
         variables.into_iter().try_for_each(|name| libcuda.address(name).map(drop))?;
         let is_in_container = Namespace::Network.separates(pid) || Namespace::Pid.separates(pid);
+        isolation::reach_across_pids(pid)?;
         isolation::join_network(pid)?;
         isolation::adopt_environment(pid);
         let api = Api::load(&path_in(pid, libcuda.path()))?;

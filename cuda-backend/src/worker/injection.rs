@@ -33,7 +33,8 @@ impl Injection {
     /// For a thread that stands at the hook.
     pub fn perform(self, process: &mut Process, tid: Tid) -> Result<()> {
         process.set_hook(self.hook, false)?;
-        let Some(path) = injected_path(process.pid()).and_then(|path| CString::new(path.into_vec()).ok()) else {
+        let Some(path) = injected_path(process.pid()).and_then(|path| CString::new(path.into_vec()).ok())
+        else {
             return Ok(());
         };
         let deadline = Instant::now() + DEADLINE;

@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use crate::driver::MemorySocket;
 use crate::error::{Error, Result};
 use crate::host::{self, Namespace, Tid, current_environment, environment_of, has_context};
 
@@ -21,6 +22,22 @@ pub(super) fn join_network(pid: Tid) -> Result<()> {
         ))
     };
     if Namespace::Network.separates(pid) { host::join_network(pid).map_err(refusal) } else { Ok(()) }
+}
+
+/// A driver that names its socket otherwise than 580 could not be led to it.
+pub(super) fn reach_across_pids(pid: Tid) -> Result<()> {
+    let Some(namespace) = Namespace::Pid.inode(pid).filter(|_| Namespace::Pid.separates(pid)) else {
+        return Ok(());
+    };
+    let socket = MemorySocket { namespace, pid: host::inner_pid(pid) };
+    socket.correct_connections();
+    if has_context(pid) && !host::has_abstract_socket(pid, &socket.name()) {
+        return Err(Error::GpuUnusable(format!(
+            "the program has PIDs of its own, and its driver cannot be reached from outside, so {}",
+            advice_for_container(pid)
+        )));
+    }
+    Ok(())
 }
 
 pub(super) fn advice_for_container(pid: Tid) -> String {
