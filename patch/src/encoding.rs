@@ -21,8 +21,10 @@ impl Register {
 /// Stubs need no predicate but P0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sass {
-    /// Waits for all that the program has in flight.
+    /// Waits for all that the program has in flight with a scoreboard.
     Drain,
+    /// A load of shared memory in no lane. It ends after the earlier ones.
+    EmptySharedLoad,
     Move(Register, Register),
     MoveImmediate(Register, u32),
     MoveUniform(Register, u8),
@@ -97,6 +99,7 @@ const FIXED: u128 = 0x0fde << 104;
 const SLOW_WITH_RESULT: u128 = 0x021e << 104;
 const SLOW_WITHOUT_RESULT: u128 = 0x03de << 104;
 const ALWAYS: u128 = 7 << 12;
+const NEGATED_GUARD: u128 = 1 << 15;
 
 /// `upper` has the modifiers, from bit 64 on.
 fn word(opcode: u16, upper: u32, fields: &[(u32, Register)]) -> u128 {
@@ -140,7 +143,7 @@ impl Sass {
             Self::AddReal(.., Kind::F64) | Self::MultiplyReal(.., Kind::F64) => of_doubles,
             Self::MultiplyAddDouble(..) | Self::Compare { of: Kind::F64, .. } => of_doubles,
             Self::MoveSpecial(..) | Self::Reciprocal(..) | Self::Convert { .. } => SLOW_WITH_RESULT,
-            Self::Load { .. } | Self::AtomicAdd(..) => SLOW_WITH_RESULT,
+            Self::Load { .. } | Self::EmptySharedLoad | Self::AtomicAdd(..) => SLOW_WITH_RESULT,
             Self::StoreLocal(..) | Self::StoreGlobal(..) => SLOW_WITHOUT_RESULT,
             _ => FIXED,
         }
@@ -149,6 +152,7 @@ impl Sass {
     fn operation(self, sm: u32) -> u128 {
         match self {
             Self::Drain => word(0x918, 0, &[]),
+            Self::EmptySharedLoad => usual(0x984, size(4, false), ZERO, &[ZERO]) | NEGATED_GUARD,
             Self::Move(to, from) => word(0x202, 0xf00, &[(16, to), (32, from)]),
             Self::MoveImmediate(to, bits) => usual(0x802, 0xf00, to, &[]) | u128::from(bits) << 32,
             Self::MoveUniform(to, from) => word(0xc02, 0x0800_0f00, &[(16, to), (32, Register(from))]),
@@ -229,6 +233,21 @@ impl Sass {
 /// are gone by the time that the next one runs.
 pub(crate) fn displaced(instruction: [u8; 16]) -> u128 {
     u128::from_le_bytes(instruction) & !REUSE_BITS | OWN_SCOREBOARDS << WAIT_BITS
+}
+
+/// The same load, if it is one of a constant that nothing can wait for.
+pub(crate) fn unawaited_constant(instruction: [u8; 16]) -> Option<Sass> {
+    let bits = u128::from_le_bytes(instruction);
+    let (is_load, has_scoreboard) = (bits & 0xfff == 0xb82, bits >> 110 & 7 != 7);
+    let (to, at) =
+        (Register((bits >> 16) as u8), (Register((bits >> 24) as u8), i32::from((bits >> 38) as i16)));
+    (is_load && !has_scoreboard).then_some(Sass::Load {
+        to,
+        space: Space::Bank,
+        at,
+        bytes: 4,
+        is_signed: false,
+    })
 }
 
 /// A jump among the program's instructions, which leaves their loads in flight.

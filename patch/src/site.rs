@@ -3,7 +3,7 @@
 use warpscope_cubin::sass::{Flow, Instruction, Operand};
 use warpscope_cubin::{CodeOffset, Cubin, Function};
 
-use crate::encoding::{Register, STACK_POINTER};
+use crate::encoding::{Register, STACK_POINTER, Sass, unawaited_constant};
 use crate::generate::FEWEST_PAIRS;
 use crate::stub::Borrowed;
 
@@ -39,6 +39,8 @@ pub struct Site {
     pub(crate) pairs: Vec<Register>,
     /// How many bytes below the stack pointer are sure to exist.
     pub(crate) stack_room: u32,
+    /// A kernel that never uses its stack pointer does not wait for it, so a stub has to load it again.
+    pub(crate) load_of_stack_pointer: Option<Sass>,
 }
 
 impl Site {
@@ -60,9 +62,8 @@ impl Site {
         let sets_stack_pointer = |it: Instruction| {
             it.guard().is_always() && it.names_as_result(Operand::Register(STACK_POINTER.0))
         };
-        if function.is_kernel && !before().take_while(|it| it.flow() == Flow::Next).any(sets_stack_pointer) {
-            return Err(Unpatchable::NoStackYet);
-        }
+        let setting = before().take_while(|it| it.flow() == Flow::Next).find(|&it| sets_stack_pointer(it));
+        let setting = function.is_kernel.then(|| setting.ok_or(Unpatchable::NoStackYet)).transpose()?;
         let kernels = kernels_that_can_run(cubin, function);
         let stack =
             kernels.iter().map(|kernel| kernel.stack_size.unwrap_or(u32::MAX)).max().unwrap_or(u32::MAX);
@@ -72,6 +73,7 @@ impl Site {
             landing: landing_for(cubin, pc)?,
             pairs,
             stack_room: USUAL_STACK.saturating_sub(stack),
+            load_of_stack_pointer: setting.and_then(|it| unawaited_constant(it.bytes())),
         })
     }
 }

@@ -209,7 +209,10 @@ impl Test {
 
         let mut out = Assembler::new(places.arena + places.code, code.sm);
         // The second outlasts the products of the tensor cores, which have no scoreboard.
-        [Sass::Drain; 2].into_iter().for_each(|wait| out.emit(wait));
+        let drains = [Sass::Drain; 2];
+        // Of several loads of shared memory, or several conversions and the like, often only the last has one.
+        let followers = [Sass::EmptySharedLoad, Sass::Reciprocal(ZERO, ZERO)];
+        drains.into_iter().chain(followers).chain(site.load_of_stack_pointer).for_each(|wait| out.emit(wait));
         out.enter();
         let (again, inside, mode) = (out.here(), out.now, places.arena + places.data);
         out.emit(Sass::MoveImmediate(PAIR, mode as u32));

@@ -136,6 +136,20 @@ fn every_encoding_agrees_with_nvdisasm() {
 
 #[test]
 #[ignore = "needs nvdisasm"]
+fn what_a_stub_waits_with_changes_nothing() {
+    // `LDC R1, c[0x0][0x28]` from two kernels, of which only the second uses its stack.
+    let [unawaited, awaited] =
+        [0x000f_e200, 0x000e_2200].map(|top: u128| (top << 96 | 0x800_0000_0a00_ff01_7b82).to_le_bytes());
+    assert_eq!(unawaited_constant(awaited), None);
+    for sm in ARCHITECTURES {
+        let waits = [EmptySharedLoad, Reciprocal(ZERO, ZERO), unawaited_constant(unawaited).unwrap()];
+        let found = disassembled(waits.into_iter().map(|sass| sass.encode(false, sm)), sm);
+        assert_eq!(found, ["@!PT LDS RZ, [RZ]", "MUFU.RCP RZ, RZ", "LDC R1, c[0x0][0x28]"], "sm_{sm}");
+    }
+}
+
+#[test]
+#[ignore = "needs nvdisasm"]
 fn branches_reach_across_the_address_space() {
     for sm in ARCHITECTURES {
         let words = [Branch(0x10), Branch(-0x20), Branch(0x0765_4321_0fe0), BranchBy(A, -0x7654_3210)];
