@@ -29,7 +29,8 @@ pub struct FrameRules {
     /// Where the caller's R1 is, unless it equals the frame address.
     pub stack_pointer: Option<RegisterRule>,
     pub registers: [RegisterRule; 256],
-    /// The caller's value of this register, and the next, is the return address.
+    /// The caller's value of this register, and the next, is the return address. In a kernel's own copy of a
+    /// function, this one alone is an offset in the kernel.
     pub return_address: Option<u8>,
 }
 
@@ -144,7 +145,10 @@ fn run(mut input: Reader, common: &Common, initial: &FrameRules, offset: u64) ->
             gimli::DW_CFA_expression | gimli::DW_CFA_val_expression => {
                 let register = general_register(&mut input)?;
                 let length = input.read_uleb128().ok()?;
-                input.skip(length as usize).ok()?;
+                let expression = input.split(length as usize).ok()?;
+                if register.is_none() && rules.return_address.is_none() {
+                    rules.return_address = offset_in_kernel(expression);
+                }
                 (register, RegisterRule::Lost)
             }
             _ if is_reached => return None,
@@ -163,6 +167,14 @@ fn run(mut input: Reader, common: &Common, initial: &FrameRules, offset: u64) ->
         }
     }
     Some(rules)
+}
+
+/// A kernel's own copy of a function returns to `addr KERNEL; bregx REGISTER 0; plus`. Gives that register.
+fn offset_in_kernel(mut expression: Reader) -> Option<u8> {
+    (expression.read_u8().ok()? == gimli::DW_OP_addr.0).then_some(())?;
+    expression.skip(8).ok()?;
+    (expression.read_u8().ok()? == gimli::DW_OP_bregx.0).then_some(())?;
+    general_register(&mut expression)?
 }
 
 /// Reads a register number. The inner `None` is a register of another class.

@@ -106,11 +106,13 @@ impl Cubin {
 
     /// Triton's variables can be told from its temporaries only with the source, which `read` is then asked for.
     pub fn with_sources(mut self, read: impl Fn(&Path) -> Option<String>) -> Self {
-        let is_tritons = Elf::parse(&self.image).is_ok_and(|elf| triton::is_tritons(elf.section(".debug_info")));
+        let is_tritons =
+            Elf::parse(&self.image).is_ok_and(|elf| triton::is_tritons(elf.section(".debug_info")));
         if !is_tritons || self.debug_info().is_err() {
             return self;
         }
-        let arguments = Vec::from_iter(self.functions.iter().map(|it| triton::arguments_of(&self, it, &read)));
+        let arguments =
+            Vec::from_iter(self.functions.iter().map(|it| triton::arguments_of(&self, it, &read)));
         if let (Some(Ok(info)), Some(Ok(lines))) = (self.debug_info.get_mut(), self.lines.get_mut()) {
             for (function, arguments) in self.functions.iter().zip(arguments) {
                 triton::declare(info, function, arguments);

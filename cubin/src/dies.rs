@@ -211,7 +211,8 @@ impl DebugInfo {
         let scopes = self.dies.iter_mut().filter(|die| die.tag != gimli::DW_TAG_subprogram);
         for code in scopes.filter_map(|die| die.code.as_mut()) {
             if cut_row(code).is_some_and(|row| cut.contains(&row)) {
-                let ends = lines.end_of_row(code.end).into_iter().chain(starts.range(code.end..).next().copied());
+                let ends =
+                    lines.end_of_row(code.end).into_iter().chain(starts.range(code.end..).next().copied());
                 code.end = ends.min().unwrap_or(code.end);
             }
         }

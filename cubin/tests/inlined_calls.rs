@@ -27,7 +27,9 @@ fn a_kernels_own_frame_is_always_in_its_own_file() {
     let (source, output) = (folder.join("sums.cu"), folder.join("sums.cubin"));
     std::fs::write(&source, SOURCE).unwrap();
     let mut nvcc = Command::new("nvcc");
-    assert!(nvcc.args(["-G", "-cubin", "-arch=sm_90", "-o"]).args([&output, &source]).status().unwrap().success());
+    assert!(
+        nvcc.args(["-G", "-cubin", "-arch=sm_90", "-o"]).args([&output, &source]).status().unwrap().success()
+    );
     let cubin = Cubin::parse(std::fs::read(&output).unwrap().into()).unwrap();
     let kernel = cubin.functions().iter().find(|it| it.name == "sums").unwrap();
     let stacks = Vec::from_iter(cubin.code_of(kernel).map(|(pc, _)| cubin.source_frames(pc)));

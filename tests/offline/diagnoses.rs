@@ -49,3 +49,12 @@ fn a_stuck_pipeline_is_one_group_and_shows_its_surplus() {
     ));
     debug(&[file("tma")], &[("info cuda barriers", "block barrier 0\n1,024 bytes too many\nGroup 1 is in")]);
 }
+
+/// Its pc is two instructions past the barrier.
+#[test]
+fn a_warp_at_the_end_of_a_collective_section_waits_at_its_barrier() {
+    let place = format!("warp_syncs.cu:{}", line_of("warp_syncs.cu", "barrier"));
+    text_of(&[&file("collective-barrier")])
+        .has_in_order(&format!("1 warp at a barrier in stuck at {place}$\n32 lanes"))
+        .lacks("running");
+}

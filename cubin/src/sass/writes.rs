@@ -138,7 +138,8 @@ impl Instruction {
 
     /// Whether [`Self::writes`] has many that it may leave alone, as for a warpgroup's product of integers.
     pub(crate) fn has_vague_result(&self) -> bool {
-        self.lowest_register_in_flight().is_some() && self.real_result().is_none() || self.result_sizes().is_none()
+        self.lowest_register_in_flight().is_some() && self.real_result().is_none()
+            || self.result_sizes().is_none()
     }
 
     /// Those that `R2P` and `P2R` may move, each with its bit of the register.

@@ -106,7 +106,8 @@ impl Machine {
         let is_access = matches!(class, ExceptionClass::BadAddress | ExceptionClass::Misaligned);
         let faulting = is_access.then(|| self.faulting_access(warp, Fault { pc, ..fault })).flatten();
         let guilty = faulting.as_ref().map(|faulting| faulting.lane);
-        let lane = self.lane_of(warp, guilty.filter(|&it| warp.valid.contains(it)).unwrap_or(warp.leader()))?;
+        let lane =
+            self.lane_of(warp, guilty.filter(|&it| warp.valid.contains(it)).unwrap_or(warp.leader()))?;
         // After an access, its lanes can have branched off or exited.
         let suspects = if is_access && pc != Some(warp.pc()) { lane.lanes_at_launch() } else { warp.active };
         let mut stack = pc.map(|pc| lane.stack_at(pc)).transpose()?.unwrap_or_default();

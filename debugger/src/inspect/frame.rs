@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use warpscope_backend::{Memory, Pc, Register, RegisterFile};
-use warpscope_cubin::sass::{Flow, INSTRUCTION_SIZE};
+use warpscope_cubin::sass::{Flow, INSTRUCTION_SIZE, Operand};
 use warpscope_cubin::{CodeOffset, Cubin, DieId, RegisterRule, Slot, Storage};
 
 use crate::inspect::Lane;
@@ -147,9 +147,26 @@ impl<'l> Frame<'l> {
             RegisterRule::Saved(distance) => Some(Home::Local(frame_address.wrapping_add(distance as u32))),
         };
         let mut homes = rules.registers.map(home_by);
+        if self.level == 0 && self.lane.warp.fault.is_some() {
+            (0..=u8::MAX)
+                .zip(&mut homes)
+                .for_each(|(number, home)| *home = self.despite_overflow(number, *home));
+        }
         homes[usize::from(STACK_POINTER)] =
             rules.stack_pointer.map_or(Some(Home::Known(frame_address)), home_by);
         Ok(Unwound(homes))
+    }
+
+    /// A register that was to be saved beyond the end of the stack has its value until the function changes it.
+    fn despite_overflow(&self, number: u8, home: Option<Home>) -> Option<Home> {
+        let Some(saved @ Home::Local(_)) = home else { return home };
+        let is_unchanged = || {
+            let (cubin, pc) = self.code()?;
+            let passed = cubin.path_between(cubin.function_at(pc)?.range.start, pc)?;
+            Some(!passed.iter().any(|it| it.may_write(Operand::Register(number))))
+        };
+        let is_kept = self.load(saved).is_err() && is_unchanged() == Some(true);
+        if is_kept { self.home(general(number)).ok() } else { home }
     }
 
     /// `None` in a kernel.

@@ -70,7 +70,7 @@ impl<'s> Lane<'s> {
 
     /// The next instruction, or the barrier that the lane waits at.
     pub fn pc(&self) -> Pc {
-        Pc(self.hardware_pc().0 - if self.barrier().is_some() { INSTRUCTION_SIZE } else { 0 })
+        self.awaited_barrier().map_or(self.hardware_pc(), |(pc, _)| pc)
     }
 
     pub(crate) fn hardware_pc(&self) -> Pc {
@@ -80,13 +80,23 @@ impl<'s> Lane<'s> {
     /// The barrier instruction that the lane waits at. The hardware's pc is already past it, so a warp
     /// there counts as waiting unless one of its block is known to have got through.
     pub fn barrier(&self) -> Option<Flow> {
+        self.awaited_barrier().map(|(_, flow)| flow)
+    }
+
+    fn awaited_barrier(&self) -> Option<(Pc, Flow)> {
         let pc = self.hardware_pc();
-        let flow = self.instruction_at(Pc(pc.0.checked_sub(INSTRUCTION_SIZE)?))?.flow();
-        matches!(flow, Flow::BlockBarrier { .. } | Flow::ClusterBarrier).then_some(())?;
+        let earlier = |count: u64| {
+            let at = Pc(pc.0.checked_sub(count * INSTRUCTION_SIZE)?);
+            let flow = self.instruction_at(at)?.flow();
+            matches!(flow, Flow::BlockBarrier { .. } | Flow::ClusterBarrier).then_some((at, flow))
+        };
+        // In a collective section a warp waits only at the end, after it has restored the barrier's operand.
+        let is_at_end = || self.instruction_at(pc).is_some_and(|it| it.opens_collective() == Some(false));
+        let barrier = earlier(1).or_else(|| earlier(2).filter(|_| is_at_end()))?;
         let has_passed =
             |warp: &Warp| warp.pc() == pc && (warp.is_broken || self.machine.stepped.contains(&warp.id));
         let warps = self.machine.gpu().warps().ok()?;
-        (!block_of(&warps, &self.warp).any(has_passed)).then_some(flow)
+        (!block_of(&warps, &self.warp).any(has_passed)).then_some(barrier)
     }
 
     /// Whether the warp's next instruction is a barrier.
@@ -183,11 +193,15 @@ impl<'s> Lane<'s> {
         };
         let mut addresses = Vec::new();
         if self.machine.live().is_some_and(|live| live.is_in_stub(self.id())) {
-            addresses = self.unwind()?;
+            // Without its callers, the lane can still be examined.
+            addresses = self.unwind().unwrap_or(vec![Pc(0)]);
         } else if is_in_kernel(self.hardware_pc()) != Some(true) {
             addresses = self.machine.gpu().return_addresses(self.id())?;
-            let kernel = addresses.iter().position(|&pc| is_in_kernel(pc) == Some(true));
-            addresses.truncate(kernel.map_or(usize::MAX, |level| level + 1));
+            match addresses.iter().position(|&pc| is_in_kernel(pc) == Some(true)) {
+                Some(kernel) => addresses.truncate(kernel + 1),
+                // The driver loses its way where a stack has overflowed.
+                None => addresses = self.unwind().unwrap_or(addresses),
+            }
         }
         let addresses: Rc<[Pc]> = addresses.into();
         self.machine.readings.borrow_mut().return_addresses.insert(self.id(), addresses.clone());

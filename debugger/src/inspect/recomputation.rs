@@ -218,9 +218,14 @@ impl Lane<'_> {
     }
 
     /// The same for the lanes that have exited. A warp runs on after a fault, and its guilty lane can end meanwhile.
-    pub(super) fn access_of_exited_lane(&self, fault: Fault, noted: Option<&Noted>) -> Option<FaultingAccess> {
+    pub(super) fn access_of_exited_lane(
+        &self,
+        fault: Fault,
+        noted: Option<&Noted>,
+    ) -> Option<FaultingAccess> {
         let warp = FaultedWarp::new(self, fault.exception.class(), noted)?;
-        let exited = Vec::from_iter(self.lanes_at_launch().iter().filter(|&it| !self.warp.valid.contains(it)));
+        let exited =
+            Vec::from_iter(self.lanes_at_launch().iter().filter(|&it| !self.warp.valid.contains(it)));
         let (pc, replay) =
             (warp.offset_of(self.address_of(fault.pc?))?, Replay::new(&warp.cubin, &warp, &warp.pointers));
         let mut all = replay.from_entry(warp.entry.offset, pc, &exited).bad;

@@ -166,6 +166,8 @@ fn answer_for_warp(
         {
             return Err(ApiError::Internal);
         }
+        // It reads the return address from where the call failed to save it.
+        "readAllVirtualReturnAddresses" if warp.has_overflowed_stack(lane) => Reply::list([0]),
         "readAllVirtualReturnAddresses" => {
             Reply::list(warp.return_addresses[lane].iter().rev().map(|pc| pc.0))
         }

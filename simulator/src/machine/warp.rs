@@ -1,8 +1,10 @@
 //! A warp: where its lanes are, and which of them run next.
 
+use super::grid::{STACK_SIZE, STACK_TOP};
 use super::registers::{Registers, Row};
 use crate::constants::Exception;
 use crate::ids::{Lanes, Pc, WARP_SIZE, lanes_of, lanes_where};
+use crate::sass::Register;
 
 pub const CONVERGENCE_BARRIERS: usize = 16;
 
@@ -77,6 +79,11 @@ impl Warp {
     }
 
     /// The active lanes wait only if all others do too.
+    pub fn has_overflowed_stack(&self, lane: usize) -> bool {
+        let pointer = self.registers.get(Register::General(1))[lane];
+        self.fault.is_some() && u64::from(pointer) < STACK_TOP - STACK_SIZE
+    }
+
     pub fn wait(&self) -> Option<Wait> {
         self.waits[lanes_of(self.active).next()?]
     }
