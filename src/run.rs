@@ -9,6 +9,7 @@ use warpscope_debugger::Error;
 use warpscope_debugger::control::{KernelChoice, NanStops};
 use warpscope_debugger::model::{Launch, Streams};
 use warpscope_debugger::tools::nan_hunt;
+use warpscope_debugger::tools::patching::Patching;
 use warpscope_debugger::tools::report::JobReport;
 use warpscope_debugger::tools::supervise::{self, Ending};
 
@@ -21,8 +22,7 @@ use crate::report::ExamineOptions;
 use crate::status::{CANNOT_DEBUG, FAILED, TIMED_OUT};
 use crate::units::parse_time;
 
-const NEEDS_STUBS: &str =
-    "--nan patches kernels, which is off or has not been tried on a real GPU. --patching=untried allows it";
+const NEEDS_STUBS: &str = "--nan patches kernels. Leave --patching=off out";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -95,7 +95,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let [timeout, stall] = [timeout, stall].map(|limit| limit.filter(|limit| !limit.is_zero()));
     let tell = |text: &str| tell!("{text}");
     if nan.stops() != NanStops::Off {
-        if !patching.patching().is_possible() {
+        if patching.patching() == Patching::Off {
             return Err(Error::GpuUnusable(NEEDS_STUBS.into()).into());
         }
         let mut launch = Launch::new(command[0].clone(), command[1..].to_vec(), Streams::Inherited);

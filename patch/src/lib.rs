@@ -23,7 +23,7 @@ mod site;
 mod stub;
 
 /// The architectures on which stubs have passed the live tests.
-pub const TRIED: &[u32] = &[];
+pub const TRIED: &[u32] = &[90];
 
 pub use code::{Binary, Code, Kind, Outcomes, Space, Value};
 pub use formulas::{Checked, Coordinates};

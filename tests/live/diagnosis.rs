@@ -1,5 +1,6 @@
 //! `warpscope run` on optimized programs: the cause of a fault, and launches that are refused.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -55,10 +56,12 @@ fn a_faulting_tma_copy_has_its_coordinates_and_its_map() {
 fn planted_accesses_get_their_lanes_and_addresses() {
     let count = std::env::var("WARPSCOPE_TEST_KERNELS").map_or(200, |count| count.parse().unwrap());
     let ((text, all), source) = (planted::program(2, count), scratch().join("planted.cu"));
-    std::fs::write(&source, text).unwrap();
     let (program, mut nvcc) = (scratch().join("planted").display().to_string(), Command::new("nvcc"));
-    nvcc.args(["-O3", "-w", "-std=c++20", "-arch=native", "-o", &program]).arg(&source);
-    assert_eq!(Transcript::of(nvcc).status, Some(0));
+    if !Path::new(&program).exists() || std::fs::read_to_string(&source).ok().as_ref() != Some(&text) {
+        std::fs::write(&source, text).unwrap();
+        nvcc.args(["-O3", "-w", "-std=c++20", "-arch=native", "-o", &program]).arg(&source);
+        assert_eq!(Transcript::of(nvcc).status, Some(0));
+    }
     let (mut exact, mut unknown, mut wrong, mut exited) = (0, 0, 0, 0);
     for planted in all {
         let file = |extension| {

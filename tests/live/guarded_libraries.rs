@@ -1,6 +1,7 @@
 //! `--guard` on PyTorch, Triton and NVIDIA's libraries.
 
 use crate::debug_build;
+use crate::libraries::{cublas_program, linked_program};
 use crate::run::run;
 use crate::support::*;
 
@@ -30,14 +31,26 @@ fn a_store_past_a_tensor_is_caught_with_the_line_that_made_the_tensor() {
 fn correct_programs_print_what_they_print_alone() {
     let modes = ["groups", "cluster", "graph", "streams", "managed"]
         .map(|mode| vec![debug_build("runtime"), mode.into()]);
-    let scripts = ["cupy_scale.py", "numba_scale.py", "jax_scale.py", "torch_streams.py"].map(python);
-    for command in modes.into_iter().chain(scripts).chain([vec![debug_build("thrust_cub")]]) {
+    let programs = [debug_build("thrust_cub"), cublas_program(), linked_program()].map(|it| vec![it]);
+    let scripts = ["cupy_scale.py", "numba_scale.py", "jax_scale.py", "torch_streams.py"];
+    let built = ["torch_compiled.py sound", "torch_extension.py"];
+    for command in modes.into_iter().chain(programs).chain(scripts.into_iter().chain(built).map(python)) {
         let alone = with_time_limit(&command[0]).args(&command[1..]).output().unwrap();
         let transcript = guarded(&command);
-        transcript.has_in_order(&String::from_utf8_lossy(&alone.stdout).replace('\n', "$\n")).lacks("warning");
-        assert_eq!((transcript.status, alone.status.code()), (Some(0), Some(0)));
+        transcript
+            .has_in_order(&String::from_utf8_lossy(&alone.stdout).replace('\n', "$\n"))
+            .lacks("warning");
+        assert_eq!((transcript.has("warpscope: guarded ").status, alone.status.code()), (Some(0), Some(0)));
     }
-    guarded(&python("torch_streams.py")).has("sum=1310720").has("warpscope: guarded ");
+    assert_eq!(guarded(&python("train.py run")).has("warpscope: guarded ").status, Some(0));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn very_many_small_allocations_leave_room() {
+    guarded(&[debug_build("crumbs")])
+        .has_in_order("100000, and then cudaSuccess")
+        .has(" of 100,001 allocations");
 }
 
 #[test]

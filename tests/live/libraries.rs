@@ -7,6 +7,14 @@ fn stop(file: &str, tag: &str, condition: &str) -> String {
     format!("tbreak {file}:{} {condition}", line_of(file, tag))
 }
 
+pub fn cublas_program() -> String {
+    cuda_program("blas", "-arch=native -g -lcublas")
+}
+
+pub fn linked_program() -> String {
+    cuda_program("linked", &format!("-arch=native -g -G -rdc=true {WORKLOADS}/linked_part.cu"))
+}
+
 fn in_runtime(mode: &str, dialogue: &[Exchange]) -> Transcript {
     debug(&["--", &debug_build("runtime"), mode], dialogue).remove(0)
 }
@@ -34,7 +42,7 @@ fn thrust_calls_our_functor_and_cub_is_stepped_over() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_cublas_kernel_is_stopped_in_and_its_fault_is_blamed_on_the_call() {
-    let program = cuda_program("blas", "-arch=native -g -lcublas");
+    let program = cublas_program();
     let dialogue = [
         ("set cuda break_on_launch application", ""),
         ("run", "a kernel has started\ngemm"),
@@ -143,7 +151,7 @@ fn managed_memory_is_shared_and_printf_is_stepped_over() {
 #[test]
 #[ignore = "needs a GPU"]
 fn separately_compiled_code_is_stepped_into_and_unwound() {
-    let program = cuda_program("linked", &format!("-arch=native -g -G -rdc=true {WORKLOADS}/linked_part.cu"));
+    let program = linked_program();
     let dialogue = [
         (&*stop("linked.cu", "direct", "if side == 3"), ""),
         ("run", "thread (1,0,0)\n@direct"),

@@ -7,7 +7,7 @@ const OPTIMIZED: &str = "-g -O3 -lineinfo";
 
 pub fn hunt(flags: &[&str], command: &[&str]) -> Transcript {
     let mut run = warpscope();
-    run.args(["run", "--patching=untried", "-d", WORKLOADS]).args(flags);
+    run.args(["run", "-d", WORKLOADS]).args(flags);
     run.args((!flags.contains(&"--save")).then_some("--no-save")).arg("--").args(command);
     Transcript::of(run)
 }
@@ -93,7 +93,7 @@ fn gdb_stops_in_the_lane_and_goes_on() {
             ("cuda block thread", "block (1,0,0) thread (44,0,0)"),
             ("continue", "element 4 is 2$\nwatched in 1 kernel"),
         ];
-        debug_in_one_gdb(&["--patching=untried", "--", &program, "root"], &dialogue);
+        debug_in_one_gdb(&["--", &program, "root"], &dialogue);
     }
 }
 

@@ -2,57 +2,44 @@
 
 use std::process::Command;
 
+use crate::debug_build;
 use crate::nans::hunt;
 use crate::patches::break_everywhere;
 use crate::support::*;
-use crate::{build, debug_build};
 
 fn script(name: &str) -> String {
     format!("{WORKLOADS}/{name}")
 }
 
-/// The program launches `kernel` twice, and the second launch has a stub at every instruction that can have one.
+/// The conditions are set in a first run and tested in a second, since a launch that has begun cannot be patched.
 #[test]
 #[ignore = "needs a GPU"]
 fn a_condition_on_every_instruction_leaves_each_result_the_same() {
-    const BATCHES: usize = 2;
     let repeats = cuda_program("repeats", "-arch=sm_90a -O3 -lineinfo");
-    let jobs: [(&[&str], &str); 4] = [
-        (&[&build("repeats", "-g -G"), "reduce"], "reduce"),
+    let jobs: [(&[&str], &str); 5] = [
+        (&[&debug_build("variety")], "tour"),
+        (&[&debug_build("repeats"), "reduce"], "reduce"),
         (&[&repeats, "reduce"], "reduce"),
         (&[&repeats, "multiply"], "multiply"),
         (&["python3", &script("attention.py")], "attend"),
     ];
-    for (command, kernel) in jobs {
+    let run = |(command, kernel): (&[&str], &str)| {
         let mut alone = Command::new(command[0]);
         alone.args(&command[1..]);
         let expected = Transcript::of(alone).text;
-        for batch in 0..BATCHES {
-            let dialogue = [
-                (&*format!("tbreak {kernel}"), ""),
-                ("run", "Temporary breakpoint 1"),
-                (&break_everywhere(batch, BATCHES), ""),
-                ("continue", &format!("{expected}exited normally")),
-            ];
-            debug_in_one_gdb(&[&["--patching=untried", "--"], command].concat(), &dialogue)
-                .lacks("hit Breakpoint");
-        }
-    }
-}
-
-/// It has one launch, so the conditions are set in a first run and tested in a second.
-#[test]
-#[ignore = "needs a GPU"]
-fn a_condition_on_every_instruction_leaves_the_tour_the_same() {
-    let program = debug_build("variety");
-    let expected = Transcript::of(Command::new(&program)).text;
-    let dialogue = [
-        ("tbreak tour", ""),
-        ("run", ""),
-        (&*break_everywhere(0, 3), ""),
-        ("run", &format!("{expected}exited normally")),
-    ];
-    debug_in_one_gdb(&["--patching=untried", "--", &program], &dialogue).lacks("hit Breakpoint");
+        let dialogue = [
+            (&*format!("tbreak {kernel}"), ""),
+            ("run", "Temporary breakpoint 1"),
+            (&break_everywhere(), ""),
+            ("print $bpnum > 20", "= true$"),
+            ("run", &format!("{expected}exited normally")),
+        ];
+        let transcript = debug_in_one_gdb(&[&["--"], command].concat(), &dialogue);
+        transcript.lacks("hit Breakpoint").lacks("only before a launch");
+    };
+    // One that fails does not hide the others.
+    let failures = jobs.into_iter().filter(|&job| std::panic::catch_unwind(|| run(job)).is_err());
+    assert_eq!(Vec::from_iter(failures), []);
 }
 
 #[test]
@@ -64,7 +51,7 @@ fn a_watchpoint_finds_the_triton_lane_that_lacks_its_mask() {
         ("watch -l ((float *) out)[1030]", ""),
         ("continue", "Old value = 1\nNew value = 0\ndouble"),
     ];
-    debug_in_one_gdb(&["--patching=untried", "--", "python3", &script("nomask.py")], &dialogue);
+    debug_in_one_gdb(&["--", "python3", &script("nomask.py")], &dialogue);
 }
 
 #[test]

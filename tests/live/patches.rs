@@ -6,6 +6,7 @@ use crate::{IS_SIMULATED, build, debug_build, formulas};
 
 const SLOW: &str = "the GPU stops for each warp";
 
+/// Asked for like this, it says at once where it cannot patch.
 fn patched(command: &[&str]) -> Vec<String> {
     ["--patching=untried", "--"].iter().chain(command).map(|word| word.to_string()).collect()
 }
@@ -73,6 +74,17 @@ fn stacks_steps_and_code_show_no_stub() {
         assert!(!transcript.answer("x/i $pc").contains("BRA"));
         transcript.lacks(SLOW);
     }
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_stub_in_an_optimized_function_has_its_callers() {
+    let dialogue = [
+        (&*format!("break {} if threadIdx.x == 133", at("inner")), ""),
+        ("run", "hit Breakpoint 1"),
+        ("backtrace", &format!("#0  \ninner\n#1  \nouter\n{}\n#2  \nsearch\n{}", at("outer"), at("call"))),
+    ];
+    debug_in_one_gdb(&patched(&[&build("needle", "-O3 -lineinfo"), "1"]), &dialogue).lacks(SLOW);
 }
 
 #[test]
@@ -261,18 +273,16 @@ fn compiled_expressions_have_the_evaluators_values() {
     formulas::assert_same(&evaluated, &compiled);
 }
 
-/// A command that puts a condition which is never true on every `stride`th instruction of the lane's function, from
-/// `first` on. Those that cannot be moved would be tested by stopping, and are left out.
-pub fn break_everywhere(first: usize, stride: usize) -> String {
-    format!(
-        r#"python block = gdb.block_for_pc(gdb.selected_frame().pc()); \
+/// A command that puts a condition which is never true on every instruction of the lane's function. Those that cannot
+/// be moved would be tested by stopping, and are left out.
+pub fn break_everywhere() -> String {
+    r#"python block = gdb.block_for_pc(gdb.selected_frame().pc()); \
 outermost = lambda it: it if it.superblock.function is None and it.function else outermost(it.superblock); \
 block = outermost(block); \
 code = gdb.selected_inferior().architecture().disassemble(block.start & ~15, (block.end & ~15) - 16); \
 unmovable = "BRA|BRX|BSSY|BSYNC|BREAK|BMOV|BAR|BPT|CALL|RET|EXIT|LEPC|NOP|WARP|YIELD|SLEEP|GMMA|MAXREG|@lo|@hi"; \
-addresses = [it["addr"] for it in code[{first} + 2::{stride}] if not re.search(unmovable, it["asm"])]; \
-[gdb.execute(f"break *{{it}} if threadIdx.x * 3 + blockIdx.x % 7 == 0xfffffff", to_string=True) for it in addresses]"#
-    )
+addresses = [it["addr"] for it in code[1:] if not re.search(unmovable, it["asm"])]; \
+[gdb.execute(f"break *{it} if threadIdx.x * 3 + blockIdx.x % 7 == 0xfffffff", to_string=True) for it in addresses]"#
     .replace("\\\n", "")
 }
 
@@ -283,7 +293,7 @@ fn a_condition_on_every_instruction_changes_no_result() {
         let dialogue = [
             (&*format!("tbreak {}", at("probe")), ""),
             ("run", ""),
-            (&break_everywhere(0, 1), ""),
+            (&break_everywhere(), ""),
             ("print $bpnum > 20", "= true$"),
             ("continue", &format!("{}\n{}\n{}", sum_of(0), sum_of(1), sum_of(2))),
         ];
@@ -302,5 +312,5 @@ fn a_fault_in_a_moved_instruction_is_shown_in_its_own_place() {
         let line = transcript.text.lines().rfind(|line| line.contains("GPU fault: illegal address"));
         line.unwrap().to_owned()
     };
-    assert_eq!(fault_with(&["run", &break_everywhere(0, 1)]), fault_with(&[]));
+    assert_eq!(fault_with(&["run", &break_everywhere()]), fault_with(&[]));
 }

@@ -42,8 +42,10 @@ fn every_kind_of_fault_is_caught_with_and_without_debug_information() {
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
 fn a_lane_that_has_exited_from_its_warp_is_still_named() {
-    let (program, place) = (optimized_build("leaver"), format!("leaver.cu:{}", line_of("leaver.cu", "stray")));
-    run(&[], &[&program]).has_in_order(&format!("{place}$\nblock (0,0,0) thread (5,0,0)$\n5,497,558,138,880 bytes above out"));
+    let (program, place) =
+        (optimized_build("leaver"), format!("leaver.cu:{}", line_of("leaver.cu", "stray")));
+    run(&[], &[&program])
+        .has_in_order(&format!("{place}$\nblock (0,0,0) thread (5,0,0)$\n5,497,558,138,880 bytes above out"));
     debug(&["--", &program], &[("run", &format!("{place}, by block (0,0,0) thread (5,0,0)\nSIGSEGV"))]);
 }
 

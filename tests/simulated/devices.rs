@@ -112,7 +112,8 @@ fn one_breakpoint_counts_the_lanes_of_every_device() {
 fn hits_on_the_second_device_are_saved_or_said_to_be_lost() {
     let count = |config, errands| {
         let errands = Errands::on(config, DEBUG, errands);
-        let checked = check("break = [{ at = '@common', when = 'threadIdx.x == 0' }]", &errands.target());
+        let checked =
+            check("break = [{ at = '@common', when = 'threadIdx.x == 0' }]", &errands.unpatched_target());
         (checked.result(0)["hits"].as_u64().unwrap(), checked.result(0)["hits_are_lower_bound"] == true)
     };
     // A step of a warp of the first device would not fill the second.

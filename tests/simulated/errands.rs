@@ -47,6 +47,11 @@ impl Errands {
         ["--"].into_iter().chain(self.command.iter().map(String::as_str)).collect()
     }
 
+    /// Stubs lose no hits.
+    pub fn unpatched_target(&self) -> Vec<&str> {
+        [vec!["--patching=off"], self.target()].concat()
+    }
+
     pub fn start(&self) -> Background {
         Background::start(Command::new(&self.command[0]).args(&self.command[1..]))
     }

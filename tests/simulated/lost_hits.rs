@@ -14,8 +14,10 @@ fn gdb_warns_of_the_rare_line(condition: &str) {
     let errands = Errands::on(lossy(), DEBUG, "sweep 64");
     let [common, rare] =
         [format!("break {} {NEVER}", place("common")), format!("break {} {condition}", place("rare"))];
-    let transcript =
-        debug_in_one_gdb(&errands.target(), &[(&common, ""), (&rare, ""), ("run", "exited normally")]);
+    let transcript = debug_in_one_gdb(
+        &errands.unpatched_target(),
+        &[(&common, ""), (&rare, ""), ("run", "exited normally")],
+    );
     assert_eq!(errands.passes("rare"), 1);
     assert!(warns_of_lost_hits(&transcript.text, "rare"), "a hit was lost without a word");
 }
@@ -36,7 +38,7 @@ fn gdb_warns_of_a_plain_breakpoint_that_only_late_blocks_passed() {
 #[ignore = "needs nvcc and NVIDIA's headers"]
 fn the_view_warns_of_a_breakpoint_that_only_late_blocks_passed() {
     let errands = Errands::on(lossy(), DEBUG, "sweep 64");
-    let tmux = Tmux::show(&errands.target());
+    let tmux = Tmux::show(&errands.unpatched_target());
     tmux.press("", "Not started");
     tmux.press(&format!("B{} {NEVER}\rB{} if threadIdx.x == 0\rr", place("common"), place("rare")), "ENDED");
     assert_eq!(errands.passes("rare"), 1);
@@ -62,7 +64,7 @@ fn gdb_warns_of_hits_lost_in_a_graphs_second_launch() {
     let errands = Errands::on(lossy(), DEBUG, "graph sweep 64");
     let count = format!("dprintf {},\"hit in block %d\\n\", blockIdx.x", place("common"));
     let dialogue = [(&*count, ""), ("condition 1 threadIdx.x == 0", ""), ("run", "exited normally")];
-    let text = debug_in_one_gdb(&errands.target(), &dialogue).text;
+    let text = debug_in_one_gdb(&errands.unpatched_target(), &dialogue).text;
     assert_eq!(errands.passes("common"), 1 + 64);
     assert!(
         text.lines().filter(|line| line.starts_with("hit in block")).count() < 1 + 64,
@@ -74,7 +76,8 @@ fn gdb_warns_of_hits_lost_in_a_graphs_second_launch() {
 /// The hits of thread 0 of each block, and whether they are given as a lower bound.
 fn count_in_check(config: Config, errands: &str) -> (u64, bool) {
     let errands = Errands::on(config, DEBUG, errands);
-    let checked = check("break = [{ at = '@common', when = 'threadIdx.x == 0' }]", &errands.target());
+    let checked =
+        check("break = [{ at = '@common', when = 'threadIdx.x == 0' }]", &errands.unpatched_target());
     checked.exits(0);
     (checked.result(0)["hits"].as_u64().unwrap(), checked.result(0)["hits_are_lower_bound"] == true)
 }
@@ -104,7 +107,7 @@ fn a_step_counts_the_hits_that_it_takes_along() {
     for (condition, warning) in [("threadIdx.x >= 3 && threadIdx.x < 7", true), ("threadIdx.x == 3", false)] {
         let at = format!("break {} if {condition}", place("common"));
         let dialogue = [(&*at, ""), ("run", "thread (3,0,0)"), ("next", "@split")];
-        let text = debug_in_one_gdb(&errands.target(), &dialogue).text;
+        let text = debug_in_one_gdb(&errands.unpatched_target(), &dialogue).text;
         assert_eq!(text.contains("missed the hits of 3 more lanes"), warning);
         assert_eq!(warns_of_lost_hits(&text, "common"), warning);
     }
@@ -115,6 +118,6 @@ fn a_step_counts_the_hits_that_it_takes_along() {
 fn a_launch_that_fits_gets_no_warning() {
     let errands = Errands::on(lossy(), DEBUG, "graph sweep 12 sweep 12");
     let [common, rare] = ["common", "rare"].map(|tag| format!("break {} {NEVER}", place(tag)));
-    debug_in_one_gdb(&errands.target(), &[(&common, ""), (&rare, ""), ("run", "exited normally")])
+    debug_in_one_gdb(&errands.unpatched_target(), &[(&common, ""), (&rare, ""), ("run", "exited normally")])
         .lacks("missed");
 }

@@ -74,7 +74,7 @@ fn a_call_fails_on_the_chosen_device_at_the_chosen_time() {
 #[ignore = "needs nvcc and NVIDIA's headers"]
 fn late_blocks_run_free_and_check_says_so() {
     let errands = Errands::on(lossy(), DEBUG, "sweep 64");
-    let checked = check("break = [{ at = '@common' }, { at = '@rare' }]", &errands.target());
+    let checked = check("break = [{ at = '@common' }, { at = '@rare' }]", &errands.unpatched_target());
     assert_eq!((errands.passes("common"), errands.passes("rare")), (64, 1));
     for (index, passes) in [64, 1].into_iter().enumerate() {
         let result = checked.result(index);

@@ -1,4 +1,9 @@
-"""A lookup that torch.compile turns into a Triton kernel, with an index that is out of bounds."""
+"""A lookup that torch.compile turns into a Triton kernel, with an index that is out of bounds.
+
+With an argument, it ends before that index.
+"""
+
+import sys
 
 import torch
 
@@ -10,5 +15,6 @@ def look_up(table: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
 
 table, indices = torch.ones(100, device="cuda"), torch.arange(64, device="cuda")
 print(f"sum={look_up(table, indices).sum():g}", flush=True)
-indices[37] = 100
-print(look_up(table, indices).sum())
+if len(sys.argv) == 1:
+    indices[37] = 100
+    print(look_up(table, indices).sum())

@@ -1,7 +1,6 @@
 //! Has a launched program load the part of our library that stores patches.
 
 use warpscope_backend::host::Launch;
-use warpscope_patch::TRIED;
 
 use super::inject::{DRIVER, Injection};
 use crate::control::{PATCHING_VARIABLE, UNTRIED};
@@ -15,16 +14,11 @@ pub enum Patching {
 }
 
 impl Patching {
-    /// Whether any GPU at all can get stubs.
-    pub fn is_possible(self) -> bool {
-        self == Self::Untried || self == Self::On && !TRIED.is_empty()
-    }
-
     /// As often as the user launches it. Another tool's library keeps its place, unless stubs were asked for.
     pub fn equip(self, launch: &mut Launch) -> anyhow::Result<()> {
         let (injection, value) = match self {
             Self::Untried => (Some(Injection::new(&[DRIVER])?), UNTRIED),
-            Self::On => (self.is_possible().then(|| Injection::new(&[DRIVER]).ok()).flatten(), "on"),
+            Self::On => (Injection::new(&[DRIVER]).ok(), "on"),
             Self::Off => return Ok(()),
         };
         let variables = injection
