@@ -168,9 +168,12 @@ class Breakpoints:
     """Keeps the server informed of the user's breakpoints."""
 
     GOES_ON = re.compile(r"^\s*(c|cont|continue)\s*$", re.MULTILINE)
+    # Each report lists them all, so beyond this many a script that sets more would take minutes.
+    MANY = 64
 
     def __init__(self) -> None:
         self.told: str | None = None
+        self.is_due = self.is_busy = False
         self.suspended: list[gdb.Breakpoint] = []
 
     @staticmethod
@@ -207,7 +210,27 @@ class Breakpoints:
         if place and not on_gpu and not breakpoint.hit_count and (breakpoint.pending or has_slid):
             yield f"unbound {breakpoint.number} {place}"
 
+    def tell_of_new(self, _event: object) -> None:
+        """It can wait for the end of the command, or for the hook of one that resumes."""
+        if len(gdb.breakpoints()) <= self.MANY:
+            self.tell()
+        elif not self.is_due:
+            self.is_due = True
+            gdb.post_event(self.tell)
+
+    @contextlib.contextmanager
+    def told_once(self) -> Iterator[None]:
+        self.is_busy = True
+        try:
+            yield
+        finally:
+            self.is_busy = False
+            self.tell()
+
     def tell(self, _event: object = None) -> None:
+        if self.is_busy:
+            return
+        self.is_due = False
         enabled = [found for found in self.of_code() if found.enabled]
         describers = [*map(self.describe, enabled), *(describe() for describe in DESCRIBERS)]
         report = "\n".join(line for lines in describers for line in lines)
@@ -224,17 +247,18 @@ class Breakpoints:
         )
 
     def put_aside(self, breakpoints: list[gdb.Breakpoint]) -> None:
-        for found in breakpoints:
-            found.enabled = False
-            self.suspended.append(found)
+        with self.told_once():
+            for found in breakpoints:
+                found.enabled = False
+                self.suspended.append(found)
 
     def restore(self, _event: object = None) -> None:
-        for found in [
-            found for found in self.suspended if not found.is_valid() or found.enabled or self.has_code(found)
-        ]:
-            self.suspended.remove(found)
-            if found.is_valid():
-                found.enabled = True
+        ready = [it for it in self.suspended if not it.is_valid() or it.enabled or self.has_code(it)]
+        with self.told_once() if ready else contextlib.nullcontext():
+            for found in ready:
+                self.suspended.remove(found)
+                if found.is_valid():
+                    found.enabled = True
 
     @staticmethod
     def has_code(breakpoint: gdb.Breakpoint) -> bool:
@@ -344,12 +368,8 @@ def install(commands: list[tuple[str, str, str, str]]) -> None:
     add_hooks("continue", "warpscope-before-move continue")
     add_hooks("finish until advance nexti step stepi", "warpscope-before-move")
     events = gdb.events
-    for registry in (
-        events.breakpoint_created,
-        events.breakpoint_modified,
-        events.breakpoint_deleted,
-        events.stop,
-    ):
+    events.breakpoint_created.connect(BREAKPOINTS.tell_of_new)
+    for registry in (events.breakpoint_modified, events.breakpoint_deleted, events.stop):
         registry.connect(BREAKPOINTS.tell)
     events.stop.connect(name_lane)
     events.breakpoint_created.connect(tell_of_watchpoint)
