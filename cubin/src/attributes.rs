@@ -18,6 +18,7 @@ const PARAMETER: u8 = 0x17;
 /// Every parameter of a kernel whose parameters take more than 4 KB is of this kind.
 const LARGE_PARAMETER: u8 = 0x45;
 pub(crate) const REGISTER_COUNT: u8 = 0x2f;
+pub(crate) const FRAME_SIZE: u8 = 0x11;
 pub(crate) const STACK_SIZE: u8 = 0x12;
 
 /// The attributes that carry a payload, up to the first damaged record.

@@ -65,6 +65,8 @@ pub struct Function {
     pub registers: Option<u32>,
     /// Of a kernel, in bytes, with the functions that it calls. `None` if the compiler cannot tell.
     pub stack_size: Option<u32>,
+    /// Without those functions.
+    pub frame_size: Option<u32>,
     /// Empty unless this is a kernel.
     pub parameters: Vec<Parameter>,
 }
@@ -248,8 +250,9 @@ impl Cubin {
 fn functions(elf: &Elf, layout: &Layout) -> Result<Vec<Function>> {
     const KERNEL_FLAG: u8 = 0x10;
     let info: HashMap<_, _> = elf.sections_named(".nv.info.").map(|(_, name, data)| (name, data)).collect();
-    let [register_counts, stack_sizes] = [attributes::REGISTER_COUNT, attributes::STACK_SIZE]
-        .map(|attribute| attributes::of_functions(elf.section(".nv.info"), attribute));
+    let [register_counts, stack_sizes, frame_sizes] =
+        [attributes::REGISTER_COUNT, attributes::STACK_SIZE, attributes::FRAME_SIZE]
+            .map(|attribute| attributes::of_functions(elf.section(".nv.info"), attribute));
     let mut found = Vec::new();
     for (index, symbol) in elf.symbols.enumerate().filter(|(_, s)| s.st_type() == object::elf::STT_FUNC) {
         let Some(start) = elf.code_offset(layout, index) else { continue };
@@ -260,6 +263,7 @@ fn functions(elf: &Elf, layout: &Layout) -> Result<Vec<Function>> {
             is_kernel: symbol.st_other().0 & KERNEL_FLAG != 0,
             registers: register_counts.get(&index.0).copied(),
             stack_size: stack_sizes.get(&index.0).copied().filter(|&size| size != u32::MAX),
+            frame_size: frame_sizes.get(&index.0).copied(),
             parameters: info.get(name).map(|section| attributes::parameters(section)).unwrap_or_default(),
         });
     }

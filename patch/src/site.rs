@@ -65,8 +65,11 @@ impl Site {
         let setting = before().take_while(|it| it.flow() == Flow::Next).find(|&it| sets_stack_pointer(it));
         let setting = function.is_kernel.then(|| setting.ok_or(Unpatchable::NoStackYet)).transpose()?;
         let kernels = kernels_that_can_run(cubin, function);
-        let stack =
-            kernels.iter().map(|kernel| kernel.stack_size.unwrap_or(u32::MAX)).max().unwrap_or(u32::MAX);
+        let deepest = kernels.iter().map(|kernel| kernel.stack_size.unwrap_or(u32::MAX)).max();
+        // However deep its calls go, a kernel itself has only its frame, unless it has an `alloca`.
+        let is_fixed = || cubin.frame_rules(pc).is_some_and(|it| it.frame_address.0 == STACK_POINTER.0);
+        let own = function.frame_size.filter(|_| function.is_kernel && is_fixed());
+        let stack = own.or(deepest).unwrap_or(u32::MAX);
         let pairs = pairs_to_borrow(cubin, function, &kernels)?;
         Ok(Self {
             instruction,

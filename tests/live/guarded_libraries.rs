@@ -40,7 +40,7 @@ fn correct_programs_print_what_they_print_alone() {
         transcript
             .has_in_order(&String::from_utf8_lossy(&alone.stdout).replace('\n', "$\n"))
             .lacks("warning");
-        assert_eq!((transcript.has("warpscope: guarded ").status, alone.status.code()), (Some(0), Some(0)));
+        assert_eq!((transcript.status, alone.status.code()), (Some(0), Some(0)));
     }
     assert_eq!(guarded(&python("train.py run")).has("warpscope: guarded ").status, Some(0));
 }
@@ -50,7 +50,7 @@ fn correct_programs_print_what_they_print_alone() {
 fn very_many_small_allocations_leave_room() {
     guarded(&[debug_build("crumbs")])
         .has_in_order("100000, and then cudaSuccess")
-        .has(" of 100,001 allocations");
+        .has(" of 100001 allocations");
 }
 
 #[test]

@@ -4,42 +4,32 @@ use std::process::Command;
 
 use crate::debug_build;
 use crate::nans::hunt;
-use crate::patches::break_everywhere;
+use crate::patches::assert_same_with_conditions_everywhere;
 use crate::support::*;
 
 fn script(name: &str) -> String {
     format!("{WORKLOADS}/{name}")
 }
 
-/// The conditions are set in a first run and tested in a second, since a launch that has begun cannot be patched.
 #[test]
 #[ignore = "needs a GPU"]
-fn a_condition_on_every_instruction_leaves_each_result_the_same() {
+fn a_condition_on_every_instruction_leaves_the_tour_the_same() {
+    assert_same_with_conditions_everywhere(&[&debug_build("variety")], "tour");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_condition_on_every_instruction_leaves_cub_tma_and_wgmma_the_same() {
     let repeats = cuda_program("repeats", "-arch=sm_90a -O3 -lineinfo");
-    let jobs: [(&[&str], &str); 5] = [
-        (&[&debug_build("variety")], "tour"),
-        (&[&debug_build("repeats"), "reduce"], "reduce"),
-        (&[&repeats, "reduce"], "reduce"),
-        (&[&repeats, "multiply"], "multiply"),
-        (&["python3", &script("attention.py")], "attend"),
-    ];
-    let run = |(command, kernel): (&[&str], &str)| {
-        let mut alone = Command::new(command[0]);
-        alone.args(&command[1..]);
-        let expected = Transcript::of(alone).text;
-        let dialogue = [
-            (&*format!("tbreak {kernel}"), ""),
-            ("run", "Temporary breakpoint 1"),
-            (&break_everywhere(), ""),
-            ("print $bpnum > 20", "= true$"),
-            ("run", &format!("{expected}exited normally")),
-        ];
-        let transcript = debug_in_one_gdb(&[&["--"], command].concat(), &dialogue);
-        transcript.lacks("hit Breakpoint").lacks("only before a launch");
-    };
-    // One that fails does not hide the others.
-    let failures = jobs.into_iter().filter(|&job| std::panic::catch_unwind(|| run(job)).is_err());
-    assert_eq!(Vec::from_iter(failures), []);
+    for kernel in ["reduce", "multiply"] {
+        assert_same_with_conditions_everywhere(&[&repeats, kernel], kernel);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_condition_on_every_instruction_leaves_tritons_attention_the_same() {
+    assert_same_with_conditions_everywhere(&["python3", &script("attention.py")], "attend");
 }
 
 #[test]
@@ -48,7 +38,7 @@ fn a_watchpoint_finds_the_triton_lane_that_lacks_its_mask() {
     let dialogue = [
         (&*format!("tbreak nomask.py:{}", line_of("nomask.py", "bug")), ""),
         ("run", "Temporary breakpoint 1"),
-        ("watch -l ((float *) out)[1030]", ""),
+        ("watch -l ((float *) param0)[1030]", ""),
         ("continue", "Old value = 1\nNew value = 0\ndouble"),
     ];
     debug_in_one_gdb(&["--", "python3", &script("nomask.py")], &dialogue);

@@ -1,5 +1,7 @@
 //! Conditions, logpoints and watchpoints that stubs test inside the kernel.
 
+use std::process::Command;
+
 use crate::checking::check;
 use crate::support::*;
 use crate::{IS_SIMULATED, build, debug_build, formulas};
@@ -300,6 +302,31 @@ fn a_condition_on_every_instruction_changes_no_result() {
         // The launch that runs already is tested by stopping.
         debug_in_one_gdb(&patched(&[&program, "1", "3"]), &dialogue).lacks("hit Breakpoint");
     }
+}
+
+/// The kernel's own code has room for stubs, although its calls have no known depth.
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_condition_on_every_instruction_leaves_a_recursion_the_same() {
+    assert_same_with_conditions_everywhere(&[&debug_build("factorials")], "factorials");
+}
+
+/// They are set in a first run and tested in a second, since a launch that has begun cannot be patched.
+pub fn assert_same_with_conditions_everywhere(command: &[&str], kernel: &str) {
+    let mut alone = Command::new(command[0]);
+    alone.args(&command[1..]);
+    let expected = Transcript::of(alone).text;
+    let dialogue = [
+        (&*format!("tbreak {kernel}"), ""),
+        ("run", "Temporary breakpoint 1"),
+        (&break_everywhere(), ""),
+        ("print $bpnum > 20", "= true$"),
+        ("run", &format!("{expected}exited normally")),
+    ];
+    debug_in_one_gdb(&patched(command), &dialogue)
+        .lacks("hit Breakpoint")
+        .lacks("only before a launch")
+        .lacks("all of its stack");
 }
 
 #[test]

@@ -203,4 +203,9 @@ int main() {
     cudaError_t status = cudaLaunchKernelEx(&launch, tour, in, out, Settings{256, 0.125, "abc"}, Point{-3, 9},
                                             2.5, 'B', true);
     printf("%s %s\n", cudaGetErrorName(status), cudaGetErrorName(cudaDeviceSynchronize()));
+    unsigned long long bits[256], digest = 0;
+    cudaMemcpy(bits, out, sizeof bits, cudaMemcpyDeviceToHost);
+    for (auto word : bits)
+        digest = digest * 31 + word;
+    printf("%llx\n", digest);
 }
