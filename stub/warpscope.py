@@ -170,6 +170,8 @@ class Breakpoints:
     GOES_ON = re.compile(r"^\s*(c|cont|continue)\s*$", re.MULTILINE)
     # Each report lists them all, so beyond this many a script that sets more would take minutes.
     MANY = 64
+    # So many characters fit a packet.
+    PIECE = 15_000
 
     def __init__(self) -> None:
         self.told: str | None = None
@@ -236,7 +238,9 @@ class Breakpoints:
         report = "\n".join(line for lines in describers for line in lines)
         if report != self.told:
             with contextlib.suppress(gdb.error, gdb.GdbError):
-                exchange(f"breakpoints\n{report}")
+                for start in range(0, len(report) + 1, self.PIECE):
+                    exchange(f"breakpoints-from {start}\n{report[start : start + self.PIECE]}")
+                exchange("breakpoints-end")
                 self.told = report
 
     def suspend(self) -> None:

@@ -157,6 +157,19 @@ fn what_cannot_be_compiled_is_tested_by_stopping_and_says_why() {
     debug_in_one_gdb(&patched(&[&debug_build("needle"), "4"]), &dialogue);
 }
 
+/// Together they are longer than any packet. Only a condition that has arrived can be said to be slow.
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn the_last_of_very_many_conditions_arrives() {
+    let never = format!("break {} if x == -1.5{}", at("probe"), " || x == -2.5".repeat(20));
+    let dialogue = [
+        (&*format!("python [gdb.execute('{never}', to_string=True) for _ in range(300)]"), ""),
+        (&format!("break {} if clusterIdx.x == 0 && i == 6", at("store")), ""),
+        ("run", "it uses clusters\nhit Breakpoint 301"),
+    ];
+    debug_in_one_gdb(&patched(&[&debug_build("needle"), "1"]), &dialogue);
+}
+
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
 fn logpoints_print_what_gdb_would() {

@@ -76,6 +76,8 @@ pub struct Server {
     /// gdb has to get as far as its first resume, since only that can tell it of the end.
     pub(crate) has_died_in_shell: bool,
     hints: Hints,
+    /// Their text, which the script sends in pieces.
+    report_of_breakpoints: String,
     interpreter: Interpreter,
     /// The selected one, for the script's next command.
     call: Option<CallPath>,
@@ -225,8 +227,17 @@ impl Server {
         &mut self,
         line: &str,
     ) -> std::result::Result<(Outcome, Option<Selection>), String> {
-        if let Some(report) = line.strip_prefix("breakpoints\n") {
-            self.hints = Hints::parse(report);
+        if let Some((start, piece)) =
+            line.strip_prefix("breakpoints-from ").and_then(|it| it.split_once('\n'))
+        {
+            if start == "0" {
+                self.report_of_breakpoints.clear();
+            }
+            self.report_of_breakpoints += piece;
+            return Ok((Outcome::default(), None));
+        }
+        if line == "breakpoints-end" {
+            self.hints = Hints::parse(&self.report_of_breakpoints);
             let hints = self.hints.clone();
             self.inferiors_mut().for_each(|inferior| inferior.take_hints(hints.clone()));
             return Ok((Outcome::default(), None));
