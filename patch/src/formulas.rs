@@ -141,6 +141,10 @@ impl Code {
 
     /// Rounded as IEEE says, or truncated as in C.
     pub fn quotient(&mut self, dividend: Value, divisor: Value) -> Checked {
+        let is_small_power = |it: &u64| it.is_power_of_two() && *it < 1 << 31 && !dividend.kind.is_real();
+        if let Some(power) = self.as_constant(divisor).filter(is_small_power) {
+            return Checked { value: self.shifted_quotient(dividend, power), is_sure: self.truth(true) };
+        }
         let [a, b] = [dividend, divisor].map(|it| self.convert(it, Kind::F64));
         let (exact, is_zero) = (self.double_quotient(a, b), self.compare_with(a, Outcomes::EQUAL, 0));
         // Doubles hold integers exactly only so far, and the first guess is a float.
@@ -152,6 +156,16 @@ impl Code {
         let signed_zero = self.binary(Multiply, a, b);
         let value = self.select(is_zero, signed_zero, exact);
         Checked { value: self.convert(value, dividend.kind), is_sure: self.all(&[a_fits, b_fits]) }
+    }
+
+    /// A shift rounds down, and C towards zero.
+    fn shifted_quotient(&mut self, mut whole: Value, power: u64) -> Value {
+        if whole.kind.is_signed() {
+            let signs = self.with(ShiftRight, whole, u64::from(whole.kind.bits() - 1));
+            let bias = self.with(And, signs, power - 1);
+            whole = self.binary(Add, whole, bias);
+        }
+        self.with(ShiftRight, whole, power.ilog2().into())
     }
 
     /// Newton's method for the reciprocal, and Markstein's last correction.

@@ -39,6 +39,8 @@ fn formulas(depth: u32) -> [BoxedStrategy<String>; 2] {
         "A * B",
         "A / B",
         "A % B",
+        "A % 1024",
+        "A / 8",
         "A & B",
         "A | B",
         "A ^ B",
