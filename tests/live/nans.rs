@@ -27,7 +27,10 @@ fn the_first_nan_is_named_with_its_lane_its_origin_and_its_launch() {
     );
     let report =
         hunt(&["--nan", "--save", &snapshot], &[&build("nans", OPTIMIZED), "innocent", "root", "wide"]);
-    assert_eq!(report.has_in_order(&expected).has(&at("launch")).lacks("element 4 is").status, Some(1));
+    assert_eq!(
+        report.has_in_order(&expected).has(&at("launch")).lacks("element 4 is").lacks("Launches").status,
+        Some(1)
+    );
     let mut again = warpscope();
     again.args(["report", "-d", WORKLOADS, &snapshot]);
     Transcript::of(again).has_in_order(&expected);

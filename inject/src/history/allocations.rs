@@ -70,6 +70,9 @@ pub fn allocated(
     device: Option<i32>,
     slot: Option<Range<u64>>,
 ) {
+    if !super::keeps_allocations() {
+        return;
+    }
     let (origin, history) = (Origin::here(), &mut *HISTORY.lock());
     // A context's end frees memory without a word, and the addresses come back.
     history.allocations.free(&mut history.spare, (address, bytes), now(), &Origin::Unknown);
@@ -81,8 +84,10 @@ pub fn allocated(
 }
 
 pub fn freed(address: u64, bytes: u64, began: u64) {
-    let (origin, history) = (Origin::here(), &mut *HISTORY.lock());
-    history.allocations.free(&mut history.spare, (address, bytes), began, &origin);
+    if super::keeps_allocations() {
+        let (origin, history) = (Origin::here(), &mut *HISTORY.lock());
+        history.allocations.free(&mut history.spare, (address, bytes), began, &origin);
+    }
 }
 
 /// The byte at `offset` of this allocation is past its end, and has been written.

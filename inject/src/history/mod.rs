@@ -51,9 +51,14 @@ pub fn close_range(id: u64) {
     }
 }
 
+/// The patches have allocations watched too, for their own ends.
+fn keeps_allocations() -> bool {
+    *IS_WANTED || crate::guard::is_wanted()
+}
+
 /// `missed` are the driver's functions that cannot be watched.
 pub fn start(missed: &[&str]) {
-    if (*IS_WANTED || crate::guard::is_wanted())
+    if keeps_allocations()
         && let Some(mut place) = HISTORY.lock().spare.take()
     {
         place.set(&record!(started { missed: Text(&missed.join(", ")), has_launches: *IS_WANTED }));
