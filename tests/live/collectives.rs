@@ -68,6 +68,18 @@ fn a_killed_rank_is_dead() {
     first_lines(&report(&["--pid", &pids(&ranks)])).has("Dead       no process is left of rank 1");
 }
 
+/// Over sockets NCCL notices the other call, which ends rank 1 and perhaps one more.
+#[test]
+#[ignore = "needs a GPU"]
+fn a_rank_that_has_died_of_another_order_is_dead() {
+    let mut ranks = start_ranks("order", true);
+    assert!(!ranks.remove(1).child.wait().unwrap().success());
+    ranks.retain_mut(|rank| rank.child.try_wait().unwrap().is_none());
+    let verdict = first_lines(&report(&["--pid", &pids(&ranks)])).text;
+    let dead = verdict.lines().find_map(|line| line.strip_prefix("Dead       no process is left of rank"));
+    assert!(dead.is_some_and(|ranks| ranks.contains('1')), "{verdict}");
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn a_skipped_collective_is_a_stall_and_training_is_none() {
