@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::stack;
 use crate::sys::{self, PerProcess};
 
 /// Past our own calls and those of a shared runtime.
@@ -26,7 +27,7 @@ pub enum Caller {
 
 pub fn caller() -> Option<Caller> {
     static KNOWN: PerProcess<HashMap<usize, Option<Caller>>> = PerProcess::new();
-    sys::return_addresses(CALLS).into_iter().find_map(|address| {
+    stack::return_addresses(CALLS).into_iter().find_map(|address| {
         let known = KNOWN.lock().get(&address).copied();
         // The search takes the dynamic linker's lock, under which a library can allocate.
         known.unwrap_or_else(|| {

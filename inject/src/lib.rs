@@ -19,6 +19,7 @@ mod patches;
 mod python;
 mod record;
 mod refusals;
+mod stack;
 mod supervisor;
 mod sys;
 mod trace;

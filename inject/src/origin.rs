@@ -4,7 +4,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use crate::python;
 use crate::record::{Text, shortened};
-use crate::sys;
+use crate::stack;
 
 /// With these, a record that has two origins fits its place.
 const CALLS: usize = 22;
@@ -21,7 +21,7 @@ pub enum Origin {
 
 impl Origin {
     pub fn here() -> Self {
-        python::line().map_or_else(|| Self::Native(sys::return_addresses(CALLS)), Self::Python)
+        python::line().map_or_else(|| Self::Native(stack::return_addresses(CALLS)), Self::Python)
     }
 
     /// For a launch, which takes less time than unwinding a stack.

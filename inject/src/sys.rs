@@ -39,7 +39,6 @@ unsafe extern "C" {
     safe fn dlerror() -> *const c_char;
     safe fn dladdr(address: usize, info: &mut [*const c_char; 4]) -> c_int;
     safe fn raise(signal: c_int) -> c_int;
-    fn backtrace(addresses: *mut usize, room: c_int) -> c_int;
 }
 
 /// # Safety
@@ -51,14 +50,6 @@ pub unsafe fn text<'a>(start: *const c_char) -> Cow<'a, str> {
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub fn return_addresses(most: usize) -> Vec<usize> {
-    let mut addresses = vec![0; most];
-    // SAFETY: it is told how much room there is.
-    let count = unsafe { backtrace(addresses.as_mut_ptr(), most as c_int) };
-    addresses.truncate(count as usize);
-    addresses
 }
 
 /// Its path, or nothing.

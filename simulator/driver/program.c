@@ -110,6 +110,8 @@ static void start(void) {
     atexit(wait_out_fault);
     has_started = true;
     if (cudbgIpcFlag) {
+        // In place of libcudadebugger, at whose loading gdb reads the list of libraries anew.
+        dlopen("libanl.so.1", RTLD_NOW);
         CALL("admit", cudbgApiClientPid, false);
         cudbgDebuggerInitialized = 1;
     }

@@ -1,7 +1,8 @@
 //! Loads our library into a program under the debugger.
 //!
 //! The driver has room for one tool. Once a debugger has introduced itself, it ignores `CUDA_INJECTION64_PATH`. So
-//! the first thread that comes to `cuInit` is made to do what the driver would have done.
+//! the first thread that comes to `cuInit` is made to do what the driver would have done. gdb does not see that, but
+//! the driver loads libcudadebugger next, and gdb then finds both.
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
