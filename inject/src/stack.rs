@@ -10,11 +10,10 @@ const MOST_AT_ONE_DEPTH: usize = 64;
 
 /// Where a return address lies, and that address.
 type Call = (*const usize, usize);
+/// By the stack pointer, and by how many calls were asked for.
+type Stacks = HashMap<(usize, usize), Vec<Vec<Call>>>;
 
-thread_local! {
-    /// By the stack pointer, and by how many calls were asked for.
-    static KNOWN: RefCell<HashMap<(usize, usize), Vec<Vec<Call>>>> = RefCell::default();
-}
+thread_local!(static KNOWN: RefCell<Stacks> = RefCell::default());
 
 struct Walk {
     bottom: usize,
@@ -49,7 +48,7 @@ pub fn return_addresses(most: usize) -> Vec<usize> {
     let mut walk = Walk { bottom: 0, most, calls: Vec::new() };
     walk.bottom = (&raw const walk).addr();
     let (key, addresses) = ((walk.bottom, most), |calls: &[Call]| calls.iter().map(|it| it.1).collect());
-    let recall = |known: &RefCell<HashMap<_, Vec<Vec<Call>>>>| {
+    let recall = |known: &RefCell<Stacks>| {
         known.try_borrow().ok()?.get(&key)?.iter().find(|calls| is_current(calls)).map(|it| addresses(it))
     };
     if let Ok(Some(found)) = KNOWN.try_with(recall) {

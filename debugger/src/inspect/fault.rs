@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use warpscope_backend::{DeviceId, Exception, ExceptionClass, Fault, Pc, SmFault, Warp};
+use warpscope_backend::{DeviceId, Dim3, Exception, ExceptionClass, Fault, Pc, SmFault, Warp};
 use warpscope_cubin::Assertion;
 
 use crate::Result;
@@ -18,8 +18,8 @@ pub struct FaultReport {
     pub place: Option<SourceLocation>,
     /// The guilty lane if that is known, or else the first that may be. `None` if the warp has exited.
     pub thread: Option<GpuThread>,
-    /// The guilty lane if that has exited. `thread` is then another of its warp.
-    pub exited: Option<GpuThread>,
+    /// The guilty lane's `threadIdx` if that has exited. `thread` is then another of its warp.
+    exited: Option<Dim3>,
     /// How many lanes of the warp may be guilty.
     pub suspects: u32,
 }
@@ -31,7 +31,7 @@ impl fmt::Display for FaultReport {
             Some(place) => write!(out, " in {place}")?,
             None => write!(out, " at an instruction that the driver did not note")?,
         }
-        match (self.exited, self.thread) {
+        match (self.exited(), self.thread) {
             (Some(thread), _) => write!(out, ", by {thread}, which has exited since"),
             (_, Some(thread)) if self.suspects == 1 => write!(out, ", by {thread}"),
             (_, Some(thread)) => write!(out, ", by the warp of {thread}"),
@@ -41,6 +41,11 @@ impl fmt::Display for FaultReport {
 }
 
 impl FaultReport {
+    /// The guilty lane, if it has exited from a warp that is still there.
+    pub fn exited(&self) -> Option<GpuThread> {
+        Some(GpuThread { thread: self.exited?, ..self.thread? })
+    }
+
     /// One that is guilty or may be, and still has its registers.
     pub fn suspect(&self) -> Option<GpuThread> {
         self.thread.filter(|_| self.exited.is_none())
@@ -121,7 +126,7 @@ impl Machine {
             address: pc.and_then(|pc| lane.address_of(pc)),
             place: stack.first().cloned(),
             thread: Some(lane.thread()),
-            exited: guilty.filter(|&it| it != lane.index).map(|it| lane.sibling(it).thread()),
+            exited: guilty.filter(|&it| it != lane.index).map(|it| lane.sibling(it).thread().thread),
             suspects: faulting.as_ref().map_or(suspects, |faulting| faulting.lanes).count(),
         };
         Ok(Some(Finding {

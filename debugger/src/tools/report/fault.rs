@@ -52,7 +52,7 @@ pub(super) fn explain_fault(
             .or_else(|| machine.gpu().exception_text(lane.filter(|_| !report.exception.has_name())?.id())),
         stack: stack.into_iter().map(|place| location(machine, place)).collect(),
         kernel: report.thread.and_then(|thread| grids.iter().position(|&grid| grid == thread.grid)),
-        lane: report.exited.or(report.thread).map(Coordinates::from),
+        lane: report.exited().or(report.thread).map(Coordinates::from),
         suspects: report.suspects,
         access: lane.zip(faulting).map(|(lane, faulting)| bad_access(lane, faulting)),
         assertion: assertion.map(|found| Assertion {
@@ -60,7 +60,7 @@ pub(super) fn explain_fault(
             file: found.file,
             line: found.line,
         }),
-        frames: lane.filter(|_| report.exited.is_none()).map(calls_of).transpose()?.unwrap_or_default(),
+        frames: lane.filter(|_| report.exited().is_none()).map(calls_of).transpose()?.unwrap_or_default(),
     })
 }
 
