@@ -258,7 +258,9 @@ class Breakpoints:
 
     def restore(self, _event: object = None) -> None:
         ready = [it for it in self.suspended if not it.is_valid() or it.enabled or self.has_code(it)]
-        with self.told_once() if ready else contextlib.nullcontext():
+        if not ready:
+            return
+        with self.told_once():
             for found in ready:
                 self.suspended.remove(found)
                 if found.is_valid():

@@ -1,8 +1,6 @@
 //! The text of assertions, in code that nvcc builds now.
 
-use std::process::Command;
-
-use warpscope_cubin::Cubin;
+mod support;
 
 const SOURCE: &str = "#include <cassert>
 __global__ void two(int *cells, int n) {
@@ -15,9 +13,6 @@ __global__ void two(int *cells, int n) {
 #[test]
 #[ignore = "needs nvcc; scripts/test installs it and runs this"]
 fn each_call_gives_its_own_condition_and_line() {
-    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let (source, output) = (folder.join("two.cu"), folder.join("two.cubin"));
-    std::fs::write(&source, SOURCE).unwrap();
     for flags in [
         "-arch=sm_80 -O3",
         "-arch=sm_90 -O3",
@@ -26,18 +21,7 @@ fn each_call_gives_its_own_condition_and_line() {
         "-arch=sm_120 -O3",
         "-arch=sm_120 -G",
     ] {
-        assert!(
-            Command::new("nvcc")
-                .args(flags.split(' '))
-                .arg("-cubin")
-                .arg(&source)
-                .arg("-o")
-                .arg(&output)
-                .status()
-                .unwrap()
-                .success()
-        );
-        let cubin = Cubin::parse(std::fs::read(&output).unwrap().into()).unwrap();
+        let cubin = support::compile("two", SOURCE, flags);
         let range = cubin.functions().iter().find(|function| function.is_kernel).unwrap().range.clone();
         let code =
             std::iter::successors(Some(range.start), |pc| Some(pc.next())).take_while(|&pc| pc < range.end);

@@ -1,8 +1,6 @@
 //! The inlined calls of a template library, built with `-G`.
 
-use std::process::Command;
-
-use warpscope_cubin::Cubin;
+mod support;
 
 const SOURCE: &str = r#"
 #include <cub/block/block_reduce.cuh>
@@ -23,14 +21,7 @@ extern "C" __global__ void sums(int *cells) {
 #[test]
 #[ignore = "needs nvcc; scripts/test installs it and runs this"]
 fn a_kernels_own_frame_is_always_in_its_own_file() {
-    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let (source, output) = (folder.join("sums.cu"), folder.join("sums.cubin"));
-    std::fs::write(&source, SOURCE).unwrap();
-    let mut nvcc = Command::new("nvcc");
-    assert!(
-        nvcc.args(["-G", "-cubin", "-arch=sm_90", "-o"]).args([&output, &source]).status().unwrap().success()
-    );
-    let cubin = Cubin::parse(std::fs::read(&output).unwrap().into()).unwrap();
+    let (cubin, source) = (support::compile("sums", SOURCE, "-G -arch=sm_90"), support::source_path("sums"));
     let kernel = cubin.functions().iter().find(|it| it.name == "sums").unwrap();
     let stacks = Vec::from_iter(cubin.code_of(kernel).map(|(pc, _)| cubin.source_frames(pc)));
     assert!(stacks.iter().any(|frames| frames.len() > 3));

@@ -1,7 +1,8 @@
 //! The formats of stored numbers, against the types in the source.
 
-use std::process::Command;
+mod support;
 
+use support::compile;
 use warpscope_cubin::Cubin;
 use warpscope_cubin::sass::Real::{self, *};
 
@@ -58,16 +59,6 @@ const CASES: [(&str, &str, &[Real]); 31] = [
     ("unsigned", "__float_as_uint(f[0] + f[1]) ^ w[0]", &[]),
 ];
 
-fn compile(name: &str, text: &str, sm: &str) -> Cubin {
-    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let (source, output) = (folder.join(format!("{name}.cu")), folder.join(format!("{name}.cubin")));
-    std::fs::write(&source, text).unwrap();
-    let mut nvcc = Command::new("nvcc");
-    nvcc.args(["-O3", "-cubin", &format!("-arch=sm_{sm}"), "-o"]).args([&output, &source]);
-    assert!(nvcc.status().unwrap().success());
-    Cubin::parse(std::fs::read(&output).unwrap().into()).unwrap()
-}
-
 /// With whether there are doubts.
 fn formats_in(cubin: &Cubin, kernel: &str) -> (Vec<Real>, bool) {
     let found = cubin.real_stores(cubin.functions().iter().find(|it| it.name == kernel).unwrap());
@@ -84,8 +75,8 @@ fn check_every_case(name: &str, body: &str, agrees: fn(&[Real], &[Real], bool) -
     };
     let kernels: String = CASES.iter().enumerate().map(kernel).collect();
     let mut wrong = Vec::new();
-    for sm in ["80", "90", "100", "120"] {
-        let cubin = compile(name, &format!("{PRELUDE}{kernels}"), sm);
+    for sm in [80, 90, 100, 120] {
+        let cubin = compile(name, &format!("{PRELUDE}{kernels}"), &format!("-O3 -arch=sm_{sm}"));
         for (number, (_, value, expected)) in CASES.into_iter().enumerate() {
             let (formats, has_doubts) = formats_in(&cubin, &format!("k{number}"));
             if !agrees(expected, &formats, has_doubts) {
@@ -146,7 +137,7 @@ fn a_warpgroups_product_has_the_format_of_its_accumulator() {
             }}"#
         )
     };
-    let cubin = compile("products", &String::from_iter(products.iter().map(kernel)), "90a");
+    let cubin = compile("products", &String::from_iter(products.iter().map(kernel)), "-O3 -arch=sm_90a");
     for (shape, _, words, format) in products {
         let expected = vec![format; 4 * words / usize::from(format.size())];
         assert_eq!(formats_in(&cubin, &format!("k{words}")), (expected, false), "{shape}");

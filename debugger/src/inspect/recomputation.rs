@@ -224,8 +224,7 @@ impl Lane<'_> {
         noted: Option<&Noted>,
     ) -> Option<FaultingAccess> {
         let warp = FaultedWarp::new(self, fault.exception.class(), noted)?;
-        let exited =
-            Vec::from_iter(self.lanes_at_launch().iter().filter(|&it| !self.warp.valid.contains(it)));
+        let exited = Vec::from_iter(self.lanes_at_launch().without(self.warp.valid).iter());
         let (pc, replay) =
             (warp.offset_of(self.address_of(fault.pc?))?, Replay::new(&warp.cubin, &warp, &warp.pointers));
         let mut all = replay.from_entry(warp.entry.offset, pc, &exited).bad;
@@ -246,7 +245,8 @@ impl Lane<'_> {
         leader.warp.first_thread = last - last % WARP_SIZE;
         let warp =
             FaultedWarp { is_imagined: true, ..FaultedWarp::new(&leader, fault.exception.class(), None)? };
-        let (pc, lanes) = (warp.offset_of(self.address_of(fault.pc?))?, Vec::from_iter(0..=last % WARP_SIZE));
+        let (pc, lanes) =
+            (warp.offset_of(self.address_of(fault.pc?))?, Vec::from_iter(leader.lanes_at_launch().iter()));
         let all = Replay::new(&warp.cubin, &warp, &warp.pointers).from_entry(warp.entry.offset, pc, &lanes);
         all.bad.iter().map(|bad| bad.address).max()
     }

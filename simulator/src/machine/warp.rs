@@ -78,12 +78,12 @@ impl Warp {
         lanes_where(|lane| self.waits[lane] == wait) & self.valid
     }
 
-    /// The active lanes wait only if all others do too.
     pub fn has_overflowed_stack(&self, lane: usize) -> bool {
         let pointer = self.registers.get(Register::General(1))[lane];
         self.fault.is_some() && u64::from(pointer) < STACK_TOP - STACK_SIZE
     }
 
+    /// The active lanes wait only if all others do too.
     pub fn wait(&self) -> Option<Wait> {
         self.waits[lanes_of(self.active).next()?]
     }
