@@ -58,6 +58,8 @@ fn planted_accesses_get_their_lanes_and_addresses() {
     let ((text, all), source) = (planted::program(2, count), scratch().join("planted.cu"));
     let (program, mut nvcc) = (scratch().join("planted").display().to_string(), Command::new("nvcc"));
     if !Path::new(&program).exists() || std::fs::read_to_string(&source).ok().as_ref() != Some(&text) {
+        // A failed build must not leave the old program beside the new source.
+        let _ = std::fs::remove_file(&program);
         std::fs::write(&source, text).unwrap();
         nvcc.args(["-O3", "-w", "-std=c++20", "-arch=native", "-o", &program]).arg(&source);
         assert_eq!(Transcript::of(nvcc).status, Some(0));

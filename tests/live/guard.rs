@@ -63,8 +63,10 @@ fn a_kernels_last_store_gets_its_lane_and_its_allocation() {
         );
     }
     // An earlier launch also has lanes past its allocation, which do not store.
-    for kind in ["hidden", "skipped"] {
-        run(&["--guard"], &[&program, kind]).has("illegal address").lacks("1,600 bytes");
+    for (kind, function) in [("hidden", "hidden"), ("skipped", "put")] {
+        run(&["--guard"], &[&program, kind])
+            .has(&format!("illegal address in {function}"))
+            .lacks("1,600 bytes");
     }
     run(&["--guard"], &[&program, "unmasked"]).has(&format!("4,000 bytes were allocated at {},", at("out")));
     run(&["--guard"], &[&program, "freed"]).has(&format!(

@@ -42,6 +42,7 @@ fn correct_programs_print_what_they_print_alone() {
             .lacks("warning");
         assert_eq!((transcript.status, alone.status.code()), (Some(0), Some(0)));
     }
+    guarded(&python("torch_streams.py")).has("sum=1310720").has("warpscope: guarded ");
     assert_eq!(guarded(&python("train.py run")).has("warpscope: guarded ").status, Some(0));
 }
 

@@ -19,6 +19,12 @@ fn a_condition_on_every_instruction_leaves_the_tour_the_same() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_condition_on_every_instruction_leaves_a_debug_build_of_cub_the_same() {
+    assert_same_with_conditions_everywhere(&[&debug_build("repeats"), "reduce"], "reduce");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_condition_on_every_instruction_leaves_cub_tma_and_wgmma_the_same() {
     let repeats = cuda_program("repeats", "-arch=sm_90a -O3 -lineinfo");
     for kernel in ["reduce", "multiply"] {
