@@ -46,7 +46,9 @@ fn calls_that_start_with_one_instruction_each_have_their_hit() {
 #[ignore = "needs a GPU, real or simulated"]
 fn every_lane_is_counted_at_a_call_site() {
     let dialogue = [
-        (&*format!("dprintf {},\"outer\\n\"", place("first")), ""),
+        // gdb writes our lines a letter at a time, and the job's would split them.
+        ("starti > /dev/null", ""),
+        (&format!("dprintf {},\"outer\\n\"", place("first")), ""),
         (&format!("dprintf {},\"inner\\n\"", place("store")), ""),
         ("condition 1 threadIdx.x < 3", ""),
         ("condition 2 threadIdx.x >= 2 && threadIdx.x < 4", ""),
