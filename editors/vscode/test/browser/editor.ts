@@ -174,6 +174,11 @@ export class Editor {
     }
   }
 
+  /** For the next test in this window. Most sections are there only during a session. */
+  async unfoldAsUsual(): Promise<void> {
+    await this.unfoldOnly("Variables", "Call Stack", "Breakpoints", "GPU");
+  }
+
   /** Types into the Debug Console. */
   async evaluate(text: string): Promise<void> {
     await this.run("Focus on Debug Console View");
@@ -273,7 +278,7 @@ async function newWindow(): Promise<Editor> {
 async function tidyUp(editor: Editor): Promise<void> {
   await editor.page.keyboard.press("Escape");
   if (await editor.button("Stop").count()) {
-    await editor.unfoldOnly("Variables", "Call Stack", "Breakpoints", "GPU");
+    await editor.unfoldAsUsual();
     await editor.stop();
   }
   for (const command of ["Remove All Breakpoints", "Close All Editors", "Clear All Notifications"]) {

@@ -15,6 +15,7 @@ async function startDemo(editor: Editor): Promise<void> {
   await editor.focus(0, 0).waitFor();
 }
 
+/** Runs to a line of the odd numbers' branch, where thread 1 is the first. */
 async function runTo(editor: Editor, text: string): Promise<void> {
   await editor.line("int me =").click();
   await editor.page.keyboard.press("Control+g");
@@ -23,6 +24,8 @@ async function runTo(editor: Editor, text: string): Promise<void> {
   await editor.page.locator(".editor-instance .codicon-debug-breakpoint").first().waitFor();
   await editor.page.keyboard.press("F5");
   await editor.frame("partition", lineOf(DEMO.source, text)).waitFor();
+  // The editor shows the last stop's variables for a moment longer, and a click on those can be lost.
+  await editor.variable("value", 31).waitFor();
 }
 
 /** With WARPSCOPE_TEST_SCREENSHOT=docs/vscode.png, it takes the manual's picture. */
@@ -35,7 +38,6 @@ scene(
     await editor.shows("kernels/src/gpu/partition.cu");
     await runTo(editor, SLOT);
     await editor.focus(0, 1).waitFor();
-    await editor.variable("value", 31).waitFor();
 
     await editor.unfoldOnly("Variables", "Call Stack", "GPU");
     await editor.row("thread (5,0,0)").click();
@@ -56,6 +58,7 @@ scene(
     if (process.env.WARPSCOPE_TEST_SCREENSHOT) {
       await page.screenshot({ path: process.env.WARPSCOPE_TEST_SCREENSHOT });
     }
+    await editor.unfoldAsUsual();
     await editor.stop();
     await editor.focus(0, 3).waitFor({ state: "hidden" });
   },
