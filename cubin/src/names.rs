@@ -5,9 +5,24 @@ use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 /// Template libraries such as CUB nest far deeper than the demangler's default allows.
 const RECURSION_LIMIT: u32 = 256;
 
-/// Optimized code names its private copy of a function `$kernel$function`. This is the last part.
+/// Optimized code names its private copy of a function `$kernel$function`, and `-rdc` names a static one
+/// `__nv_static_LENGTH_MODULE_function`. This is the last part.
 pub fn own_name(name: &str) -> &str {
-    name.strip_prefix('$').and_then(|rest| rest.split_once('$')).map_or(name, |(_, own)| own)
+    let name = name.strip_prefix('$').and_then(|rest| rest.split_once('$')).map_or(name, |(_, own)| own);
+    let without_module = || {
+        let (length, rest) = name.strip_prefix("__nv_static_")?.split_once('_')?;
+        rest.get(length.parse::<usize>().ok()?..)?.strip_prefix('_')
+    };
+    without_module().unwrap_or(name)
+}
+
+/// Whether the host's symbol `stub` is the one that launches `kernel`. Only the stub's name says if it is static,
+/// and it has a wrapper in the place of each lambda.
+pub fn is_host_stub_of(stub: &str, kernel: &str) -> bool {
+    if stub.contains("__nv_dl_wrapper_t") || stub.contains("__nv_hdl_wrapper_t") {
+        return without_arguments(&short_name(stub)) == without_arguments(&short_name(kernel));
+    }
+    demangle(stub) == demangle(kernel)
 }
 
 fn demangle_with(name: &str, options: DemangleOptions) -> String {
@@ -90,6 +105,13 @@ mod tests {
         assert_eq!(demangle("_Z5blendPKff"), "blend(float const*, float)");
         assert_eq!(short_name("$_Z7scatterPii4Kind$_Z3putPii"), "put");
         assert_eq!(short_name("i"), "i");
+        assert_eq!(demangle("__nv_static_21__479c501e_4_a_cu_main__Z2skPi"), "sk(int*)");
+    }
+
+    #[test]
+    fn a_host_overload_of_a_kernel_is_not_its_stub() {
+        assert!(is_host_stub_of("_ZL5scalePi", "_Z5scalePi"));
+        assert!(!is_host_stub_of("_ZL5scalePii", "_Z5scalePi"));
     }
 
     #[test]

@@ -45,6 +45,20 @@ fn a_breakpoint_on_a_kernel_stops_once_and_not_in_its_stub() {
 
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
+fn a_kernel_that_is_static_or_a_template_does_not_stop_in_its_stub_but_its_launcher_does() {
+    let kernels = ["hidden", "nameless", "nested", "apply"].map(|name| (format!("break {name}"), name));
+    let mut dialogue = Vec::from_iter(kernels.iter().map(|(set, _)| (set.as_str(), "")));
+    dialogue.extend([("run", ""), ("bt", "#0 \nhidden\n#1 \n in main")]);
+    let frames = kernels.each_ref().map(|(_, name)| format!("#0 \n{name}\n<kernel launch>"));
+    dialogue.extend(frames.iter().flat_map(|frames| [("continue", ""), ("bt", frames)]));
+    dialogue.push(("continue", "15$\nexited normally"));
+    for flags in ["-g -G", "-O3 -lineinfo", "-O3"] {
+        debug(&["--", &build("linkage", &format!("--extended-lambda {flags}"))], &dialogue);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
 fn stepping_crosses_barriers_calls_branches_and_the_end() {
     let mix = (0..200).fold(7, |mix, round| (mix * 3 + round) & 0xffff);
     let dialogue = [

@@ -1,6 +1,7 @@
 //! The host's stubs of kernels, in which gdb sets the same breakpoints.
 
 use warpscope_backend::host::{self, HostAddress};
+use warpscope_cubin::is_host_stub_of;
 
 use super::process::Process;
 use crate::inspect::loaded_file;
@@ -24,6 +25,7 @@ impl Process {
             let holds = |mapping: &host::Mapping| (mapping.start..mapping.end).contains(&address.0);
             loaded_file(self.machine.live()?.pid(), holds)?.function_at(address)
         };
-        !twins.is_empty() && function().is_some_and(|name| twins.contains(&name))
+        !twins.is_empty()
+            && function().is_some_and(|name| twins.iter().any(|kernel| is_host_stub_of(&name, kernel)))
     }
 }
