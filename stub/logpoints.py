@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import gdb
 
 if TYPE_CHECKING:
-    from warpscope import BEFORE_RESUMING, BEFORE_RUNNING, BREAKPOINTS, DESCRIBERS, GPU_CODE, LOGPOINT
+    from breakpoints import BREAKPOINTS, DESCRIBERS, LOGPOINT
+    from warpscope import GPU_CODE
 
 # One whose escapes mean the same in C and in JSON.
 PLAIN_STRING = r'"(?:[^"\\]|\\[nt"\\])*"'
@@ -64,43 +65,19 @@ def describe_logpoints() -> Iterator[str]:
             yield from log_hints((it.address for it in found.locations), parts[1] or "", message)
 
 
-class Dprintfs:
-    """gdb's Python does not know them, so they are read from `info breakpoints`."""
-
-    def __init__(self) -> None:
-        self.numbers: list[int] = []
-        self.highest = 0
-
-    def describe(self) -> Iterator[str]:
-        highest = int(gdb.convenience_variable("bpnum") or 0)
-        if highest > self.highest:
-            known = {found.number for found in gdb.breakpoints()}
-            self.numbers += [number for number in range(self.highest + 1, highest + 1) if number not in known]
-            self.highest = highest
-        listings = {
-            number: gdb.execute(f"info breakpoints {number}", to_string=True) for number in self.numbers
-        }
-        self.numbers = [
-            number for number, text in listings.items() if re.search(r"^\d+ +dprintf ", text, re.M)
-        ]
-        for text in listings.values():
-            if re.search(r"^\d+ +dprintf +\w+ +y ", text, re.M):
-                yield from self.describe_one(text)
-
-    @staticmethod
-    def describe_one(listing: str) -> Iterator[str]:
-        addresses = re.findall(r"^\d.* y +(0x[0-9a-f]+) ", listing, re.M)
+def describe_dprintfs() -> Iterator[str]:
+    for found in BREAKPOINTS.dprintfs.enabled():
+        listing = found.listing
         condition = re.search(r"^\tstop only if (.*?)(?: \(\w+ evals\))?$", listing, re.M)
         command = re.search(rf"^ +printf\s*({PLAIN_STRING})\s*(?:,(.+))?$", listing, re.M)
         message = None
         if command and not re.search(r"^\t(ignore next|stop only in)", listing, re.M):
             message = json.loads(command[1], strict=False), split_arguments(command[2]) if command[2] else []
-        return log_hints((int(text, 16) for text in addresses), condition[1] if condition else "", message)
+        yield from log_hints(
+            (it.address for it in found.locations), condition[1] if condition else "", message
+        )
 
 
 def install_logpoints() -> None:
     Log("_warpscope_log")
-    DESCRIBERS.extend([describe_logpoints, Dprintfs().describe])
-    # No event tells of a dprintf.
-    BEFORE_RESUMING.append(BREAKPOINTS.tell)
-    BEFORE_RUNNING.append(BREAKPOINTS.tell)
+    DESCRIBERS.extend([describe_logpoints, describe_dprintfs])

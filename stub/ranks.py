@@ -9,14 +9,8 @@ from typing import TYPE_CHECKING
 import gdb
 
 if TYPE_CHECKING:
-    from warpscope import (
-        BEFORE_ATTACHING,
-        BEFORE_RANK_COMMANDS,
-        BEFORE_RUNNING,
-        BREAKPOINTS,
-        exchange,
-        find_thread,
-    )
+    from breakpoints import BREAKPOINTS
+    from warpscope import BEFORE_ATTACHING, BEFORE_RANK_COMMANDS, BEFORE_RUNNING, exchange, find_thread
 
 
 def quietly(command: str) -> None:
@@ -60,7 +54,7 @@ def remove_ended_ranks(_event: object = None) -> None:
         return
     with contextlib.suppress(gdb.error, gdb.GdbError):
         ended = exchange("ended-ranks")[1].split()
-        placed = [found for found in BREAKPOINTS.of_code() if found.enabled and found.locations]
+        placed = [found for found in BREAKPOINTS.enabled() if found.locations]
         for inferior in gdb.inferiors():
             if str(inferior.pid) in ended and inferior != gdb.selected_inferior():
                 gdb.execute(f"kill inferiors {inferior.num}", to_string=True)
@@ -82,4 +76,4 @@ def install_ranks() -> None:
     gdb.events.stop.connect(remove_ended_ranks)
     gdb.events.before_prompt.connect(remove_ended_ranks)
     BEFORE_RANK_COMMANDS.append(attach_to_ranks)
-    BEFORE_RUNNING.append(return_to_launcher)
+    BEFORE_RUNNING.insert(0, return_to_launcher)

@@ -1,7 +1,7 @@
 """warpscope's commands for gdb.
 
-The server does the work. This passes commands on, tells the server what the remote protocol leaves out,
-and mends what gdb does to breakpoints in code that comes and goes. warpscope appends a call of `install`.
+The server does the work. This passes commands on, and tells the server what the remote protocol leaves out.
+warpscope appends a call of `install`.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import gdb
 import gdb.disassembler
@@ -26,10 +26,6 @@ BEFORE_RUNNING: list[Callable[[], None]] = []
 BEFORE_RANK_COMMANDS: list[Callable[[], object]] = []
 # And before gdb attaches to one more rank.
 BEFORE_ATTACHING: list[Callable[[], None]] = []
-# Each gives more lines for the server's list of breakpoints.
-DESCRIBERS: list[Callable[[], Iterator[str]]] = []
-# The condition of an editor's logpoint: the user's own, and the message.
-LOGPOINT = re.compile(r'(?:(.+) && )?\$_warpscope_log\((".*")\)')
 
 
 def exchange(command: str) -> tuple[str, str, str]:
@@ -164,119 +160,6 @@ class Sass(gdb.disassembler.Disassembler):
         return gdb.disassembler.DisassemblerResult(length, exchange(f"sass {info.address}")[1])
 
 
-class Breakpoints:
-    """Keeps the server informed of the user's breakpoints."""
-
-    GOES_ON = re.compile(r"^\s*(c|cont|continue)\s*$", re.MULTILINE)
-    # Each report lists them all, so beyond this many a script that sets more would take minutes.
-    MANY = 64
-    # So many characters fit a packet.
-    PIECE = 15_000
-
-    def __init__(self) -> None:
-        self.told: str | None = None
-        self.is_due = self.is_busy = False
-        self.suspended: list[gdb.Breakpoint] = []
-
-    @staticmethod
-    def of_code() -> list[gdb.Breakpoint]:
-        return [found for found in gdb.breakpoints() if found.is_valid() and found.expression is None]
-
-    def describe(self, breakpoint: gdb.Breakpoint) -> Iterator[str]:
-        """Says where every lane counts and on what condition, and what has not bound."""
-        counts_lanes = (
-            breakpoint.condition
-            or breakpoint.ignore_count
-            or breakpoint.thread
-            or hasattr(breakpoint, "stop")
-            or self.GOES_ON.search(breakpoint.commands or "")
-        )
-        on_gpu = sorted({it.address for it in breakpoint.locations if it.address in GPU_CODE})
-        condition = breakpoint.condition or ""
-        for address in [] if LOGPOINT.fullmatch(condition) else on_gpu:
-            yield f"{'lanes' if counts_lanes else 'plain'} {address} {condition}"
-        place = re.sub(
-            r"^-source (.+) -line |^-function ",
-            lambda m: f"{m[1]}:" if m[1] else "",
-            breakpoint.location or "",
-        )
-        line = re.search(r"\.cuh?:(\d+)$", place)
-        # Without GPU code for a line, gdb slides on to a line of the host stub.
-        has_slid = line and all(
-            location.source and location.source[1] != int(line[1]) for location in breakpoint.locations
-        )
-        if re.fullmatch(r"[A-Za-z_][\w:<>, ]*(?<!:)", place) and not re.search(r":\d+$", place):
-            yield f"named {breakpoint.number} {place}"
-        if re.search(r"[<(]", place) and "..." not in place and not place.startswith("*"):
-            yield f"whole {breakpoint.number} {place}"
-        if place and not on_gpu and not breakpoint.hit_count and (breakpoint.pending or has_slid):
-            yield f"unbound {breakpoint.number} {place}"
-
-    def tell_of_new(self, _event: object) -> None:
-        """It can wait for the end of the command, or for the hook of one that resumes."""
-        if len(gdb.breakpoints()) <= self.MANY:
-            self.tell()
-        elif not self.is_due:
-            self.is_due = True
-            gdb.post_event(self.tell)
-
-    @contextlib.contextmanager
-    def told_once(self) -> Iterator[None]:
-        self.is_busy = True
-        try:
-            yield
-        finally:
-            self.is_busy = False
-            self.tell()
-
-    def tell(self, _event: object = None) -> None:
-        if self.is_busy:
-            return
-        self.is_due = False
-        enabled = [found for found in self.of_code() if found.enabled]
-        describers = [*map(self.describe, enabled), *(describe() for describe in DESCRIBERS)]
-        report = "\n".join(line for lines in describers for line in lines)
-        if report != self.told:
-            with contextlib.suppress(gdb.error, gdb.GdbError):
-                for start in range(0, len(report) + 1, self.PIECE):
-                    exchange(f"breakpoints-from {start}\n{report[start : start + self.PIECE]}")
-                exchange("breakpoints-end")
-                self.told = report
-
-    def suspend(self) -> None:
-        """For before a new run. gdb would disable these for good, in the time before their code is back."""
-        placed = [found for found in self.of_code() if found.enabled and found.locations]
-        self.put_aside(
-            [it for it in placed if all(location.address in GPU_CODE for location in it.locations)]
-        )
-
-    def put_aside(self, breakpoints: list[gdb.Breakpoint]) -> None:
-        with self.told_once():
-            for found in breakpoints:
-                found.enabled = False
-                self.suspended.append(found)
-
-    def restore(self, _event: object = None) -> None:
-        ready = [it for it in self.suspended if not it.is_valid() or it.enabled or self.has_code(it)]
-        if not ready:
-            return
-        with self.told_once():
-            for found in ready:
-                self.suspended.remove(found)
-                if found.is_valid():
-                    found.enabled = True
-
-    @staticmethod
-    def has_code(breakpoint: gdb.Breakpoint) -> bool:
-        try:
-            return bool(gdb.decode_line(breakpoint.location or "")[1])
-        except gdb.error:
-            return False
-
-
-BREAKPOINTS = Breakpoints()
-
-
 class BeforeRun(gdb.Command):
     """Prepare for a new run. The hooks of run, start and starti call this."""
 
@@ -286,7 +169,6 @@ class BeforeRun(gdb.Command):
     def invoke(self, argument: str, from_tty: bool) -> None:
         for prepare in BEFORE_RUNNING:
             prepare()
-        BREAKPOINTS.suspend()
         # The program was started for the first prompt. If it has not run, gdb need not ask to end it.
         with contextlib.suppress(gdb.GdbError):
             if exchange("is-untouched")[1] == "yes":
@@ -343,6 +225,17 @@ def find_shadows_again(_event: object) -> None:
             gdb.execute(f"add-symbol-file-from-memory {address}", to_string=True)
 
 
+def write_whole_lines() -> None:
+    """gdb prints what the server says a letter at a time, so the job's output would split it."""
+    with contextlib.suppress(ImportError):
+        import ctypes
+
+        libc, line_buffered, size = ctypes.CDLL(None), 1, ctypes.c_size_t(4096)
+        libc.malloc.restype = ctypes.c_void_p
+        buffer = ctypes.c_void_p(libc.malloc(size))
+        libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stderr"), buffer, line_buffered, size)
+
+
 def install(commands: list[tuple[str, str, str, str]]) -> None:
     """Each command has a name, its arguments, a summary and the words that complete it."""
     groups = [
@@ -363,6 +256,7 @@ def install(commands: list[tuple[str, str, str, str]]) -> None:
             }
         elif not name.startswith("cuda "):
             Forwarded(name, usage[name], completions, is_prefix=bool(children))
+    write_whole_lines()
     CoreDump()
     ForEditors("-warpscope")
     gdb.disassembler.register_disassembler(Sass("SASS"), "i386:x86-64")  # type: ignore[arg-type]
@@ -374,10 +268,6 @@ def install(commands: list[tuple[str, str, str, str]]) -> None:
     add_hooks("continue", "warpscope-before-move continue")
     add_hooks("finish until advance nexti step stepi", "warpscope-before-move")
     events = gdb.events
-    events.breakpoint_created.connect(BREAKPOINTS.tell_of_new)
-    for registry in (events.breakpoint_modified, events.breakpoint_deleted, events.stop):
-        registry.connect(BREAKPOINTS.tell)
     events.stop.connect(name_lane)
     events.breakpoint_created.connect(tell_of_watchpoint)
     events.new_objfile.connect(find_shadows_again)
-    events.new_objfile.connect(BREAKPOINTS.restore)

@@ -260,8 +260,7 @@ fn a_gdb_without_the_script_is_told_of_the_ranks_that_run_free() {
 #[ignore = "needs a GPU, real or simulated"]
 fn gdb_has_each_hit_of_ranks_that_run_side_by_side() {
     let log = format!("dprintf {},\"value %d\\n\", value", at("store"));
-    // gdb writes our lines a letter at a time, and the job's would split them.
-    let run = ("run fork > /dev/null", "exited normally");
+    let run = ("run fork", "exited normally");
     let dialogue = [(&*log, ""), ("condition 1 threadIdx.x == 3", ""), run, run];
     for said in debug(&["--", &debug_build("family"), "fork"], &dialogue) {
         for answer in &said.answers()[2..] {

@@ -46,17 +46,15 @@ fn calls_that_start_with_one_instruction_each_have_their_hit() {
 #[ignore = "needs a GPU, real or simulated"]
 fn every_lane_is_counted_at_a_call_site() {
     let dialogue = [
-        // gdb writes our lines a letter at a time, and the job's would split them.
-        ("starti > /dev/null", ""),
-        (&format!("dprintf {},\"outer\\n\"", place("first")), ""),
+        (&*format!("dprintf {},\"outer\\n\"", place("first")), ""),
         (&format!("dprintf {},\"inner\\n\"", place("store")), ""),
         ("condition 1 threadIdx.x < 3", ""),
         ("condition 2 threadIdx.x >= 2 && threadIdx.x < 4", ""),
-        ("continue", "exited normally"),
+        ("run", "exited normally"),
     ];
     // Each of two blocks fills 13 times, with two stores, and stores 12 times more.
     for transcript in debug(&["--", &optimized_build("layers")], &dialogue) {
-        let count = |word| transcript.answer("continue").lines().filter(|line| *line == word).count();
+        let count = |word| transcript.answer("run").lines().filter(|line| *line == word).count();
         assert_eq!((count("outer"), count("inner")), (2 * 3 * 13, 2 * 2 * (2 * 13 + 12)));
     }
 }

@@ -40,6 +40,7 @@ mod python;
 mod ranks;
 mod recording;
 mod report;
+mod restarts;
 mod run;
 mod stalls;
 #[path = "../support/mod.rs"]

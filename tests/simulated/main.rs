@@ -52,6 +52,8 @@ mod refusals;
 mod register_counts;
 #[path = "../live/report.rs"]
 mod report;
+#[path = "../live/restarts.rs"]
+mod restarts;
 mod revisions;
 #[path = "../live/run.rs"]
 mod run;

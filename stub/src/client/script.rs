@@ -24,6 +24,8 @@ pub fn gdb_script() -> String {
         COMMANDS.iter().map(|help| (help.name, help.arguments, help.summary, help.words)).collect();
     let parts = [
         include_str!("../../warpscope.py"),
+        include_str!("../../dprintfs.py"),
+        include_str!("../../breakpoints.py"),
         include_str!("../../habits.py"),
         include_str!("../../libraries.py"),
         include_str!("../../logpoints.py"),
@@ -34,7 +36,7 @@ pub fn gdb_script() -> String {
     ];
     // The texts are ASCII, so Rust and Python quote them alike.
     format!(
-        "{}\n\ninstall({commands:?})\ninstall_habits()\ninstall_logpoints()\ninstall_ranks()\n",
+        "{}\n\ninstall({commands:?})\ninstall_breakpoints()\ninstall_habits()\ninstall_logpoints()\ninstall_ranks()\n",
         parts.join("\n\n")
     )
 }
