@@ -233,8 +233,9 @@ impl EntryPoint {
                 // SAFETY: the driver has just written there.
                 let (address, bytes) =
                     unsafe { (*result, rows.map_or(width, |(pitch, height)| *pitch * height)) };
-                let device =
-                    (![Memory::Managed, Memory::Host].contains(&memory)).then(|| driver::device_of(address));
+                let has_device =
+                    history::keeps_allocations() && ![Memory::Managed, Memory::Host].contains(&memory);
+                let device = has_device.then(|| driver::device_of(address));
                 history::allocated(address, bytes, self.short_name(), device.flatten(), None);
                 Ok(address)
             }

@@ -123,6 +123,25 @@ fn a_correct_program_gives_the_same_and_one_line_more() {
 
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
+fn a_program_that_allocates_nothing_is_told_so() {
+    run(&["--guard"], &[&build("factorial", "-O3")]).has("guarded 0 of 0 allocations");
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn gdb_says_which_process_has_lost_its_guard() {
+    let (family, warning) = (crate::debug_build("family"), "nothing is guarded in process");
+    for (words, processes) in [([&*program(), "sound"], 1), ([&family, "exec"], 2)] {
+        for (change, warnings) in [("--unset=CUDA_INJECTION64_PATH", processes), ("--unset=NOTHING", 0)] {
+            let target = [&["--guard", "--", "env", change], &words[..]].concat();
+            let transcript = debug_in_one_gdb(&target, &[("run", "exited normally")]);
+            assert_eq!(transcript.text.matches(warning).count(), warnings);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
 fn gdb_stops_at_the_access_and_at_the_free_in_every_run() {
     let fault = format!("illegal address\n{}", at("read"));
     let dialogue = [

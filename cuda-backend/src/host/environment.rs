@@ -50,10 +50,18 @@ pub(crate) fn injected_path(pid: Tid) -> Option<OsString> {
     current_environment(pid).remove(OsStr::new("CUDA_INJECTION64_PATH"))
 }
 
+fn is_of_own_library(mapping: &Mapping) -> bool {
+    mapping.path.to_string_lossy().starts_with("/memfd:warpscope-inject")
+}
+
+/// False for a process that has ended.
+pub fn lacks_own_library(pid: Tid) -> bool {
+    mapped_files(pid).is_ok_and(|mappings| !mappings.is_empty() && !mappings.iter().any(is_of_own_library))
+}
+
 /// Only root can read the library through its mapping, but the variable names the same file.
 pub(crate) fn own_library(pid: Tid) -> Option<LoadedFile> {
-    let is_ours = |mapping: &Mapping| mapping.path.to_string_lossy().starts_with("/memfd:warpscope-inject");
-    let mapping = mapped_files(pid).ok()?.into_iter().find(is_ours)?;
+    let mapping = mapped_files(pid).ok()?.into_iter().find(is_of_own_library)?;
     let path = injected_path(pid)?.into();
     LoadedFile::open(pid, &Mapping { path, ..mapping }).ok()
 }

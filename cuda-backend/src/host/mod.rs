@@ -38,6 +38,7 @@ pub use child::Newborn;
 pub use container::find_inside;
 pub(crate) use container::{Namespace, has_abstract_socket, inner_pid, join_network, report_inside};
 pub use end::Stragglers;
+pub use environment::lacks_own_library;
 pub use environment::{Environment, current_environment, environment_of, mps_pipe};
 pub(crate) use environment::{injected_path, own_library};
 pub use error::{HostError, Result};

@@ -14,6 +14,8 @@ pub(crate) struct Role {
     pub is_muted: bool,
     /// The process that was launched or attached to, unless that is this one.
     pub root: Option<Tid>,
+    /// Whether the job was launched with `--guard`.
+    pub is_guarded: bool,
 }
 
 impl Process {
@@ -27,6 +29,7 @@ impl Process {
     /// Makes `descendant` one of the same job.
     pub(crate) fn take_in(&mut self, descendant: &mut Self) -> Result<()> {
         descendant.role.root = self.role.root.or(self.pid());
+        descendant.role.is_guarded = self.role.is_guarded;
         self.name();
         descendant.name();
         descendant.sweeps.nans.choice = self.sweeps.nans.choice.clone();

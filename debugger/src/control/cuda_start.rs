@@ -1,12 +1,12 @@
-//! Notices a CUDA program that has not started CUDA. Without a driver its calls only return errors, and
-//! many programs then end as if all were well.
+//! Notices a CUDA program that has not started CUDA, or has done so without its guard. Without a driver its calls
+//! only return errors, and many programs then end as if all were well.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use nix::libc::{SIGABRT, SIGSEGV};
-use warpscope_backend::host::{Cause, Signal, find_program, map_section};
+use warpscope_backend::host::{Cause, Launch, Signal, Tid, find_program, lacks_own_library, map_section};
 
 use crate::control::{Notice, Stop};
 use crate::inspect::{Machine, Target};
@@ -14,29 +14,45 @@ use crate::inspect::{Machine, Target};
 /// The driver's own device, and that of WSL.
 const DEVICE_FILES: [&str; 2] = ["/dev/nvidiactl", "/dev/dxg"];
 
-/// The executable of a launched program, until that has started CUDA or the user has been told.
+/// `inject/src/guard` reads it.
+pub const GUARD_VARIABLE: &str = "WARPSCOPE_GUARD";
+
 #[derive(Default)]
-pub(super) struct CudaStart(Option<PathBuf>);
+pub(super) struct CudaStart {
+    /// The executable of a launched program, until that has started CUDA or the user has been told.
+    awaited: Option<PathBuf>,
+    has_checked_guard: bool,
+}
+
+pub(super) fn is_guarded(launch: &Launch) -> bool {
+    launch.own_env.iter().any(|(name, _)| name == GUARD_VARIABLE)
+}
 
 impl CudaStart {
     pub fn expect(target: &Target, host_only: bool, machine: &Machine) -> Self {
         let host = machine.host().filter(|_| matches!(target, Target::Program(_)) && !host_only);
-        Self(host.and_then(|host| host.executable().ok()))
+        Self { awaited: host.and_then(|host| host.executable().ok()), has_checked_guard: false }
     }
 
     pub fn note_start(&mut self) {
-        self.0 = None;
+        self.awaited = None;
+    }
+
+    /// For a process that has started CUDA, and so has loaded our library if it ever will.
+    pub fn check_guard(&mut self, pid: Tid) -> Option<Notice> {
+        let is_first = !std::mem::replace(&mut self.has_checked_guard, true);
+        (is_first && lacks_own_library(pid)).then_some(Notice::Unguarded(pid))
     }
 
     /// A crash counts as an end, since it is what an unchecked failure often leads to.
     pub fn notice_at(&mut self, stop: &Stop) -> Option<Notice> {
         match stop {
             Stop::Exited(_) | Stop::Host(_, Cause::Signal(Signal(SIGABRT | SIGSEGV))) => {
-                return notice_for(&self.0.take()?);
+                return notice_for(&self.awaited.take()?);
             }
-            Stop::Host(_, Cause::Exec(path)) => self.0.as_mut()?.clone_from(path),
+            Stop::Host(_, Cause::Exec(path)) => self.awaited.as_mut()?.clone_from(path),
             // It has a message of its own.
-            Stop::GpuUnusable(..) => self.0 = None,
+            Stop::GpuUnusable(..) => self.awaited = None,
             _ => {}
         }
         None

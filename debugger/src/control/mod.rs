@@ -28,7 +28,7 @@ mod warp_step;
 mod watchpoints;
 
 pub use breakpoints::{Action, Breakpoint, BreakpointId, Breakpoints, Scope};
-pub use cuda_start::unstarted_cuda;
+pub use cuda_start::{GUARD_VARIABLE, unstarted_cuda};
 pub use filters::{Census, Counted, Filter};
 pub use lost_hits::LostHits;
 pub use nans::{KernelChoice, NanStops};

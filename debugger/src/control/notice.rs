@@ -3,7 +3,7 @@
 use std::fmt;
 
 use warpscope_backend::Limit;
-use warpscope_backend::host::Exit;
+use warpscope_backend::host::{Exit, Tid};
 use warpscope_cubin::abridged;
 
 use crate::Error;
@@ -80,6 +80,8 @@ pub enum Notice {
     CudaNotStarted {
         has_gpu: bool,
     },
+    /// A process of a job under `--guard` has started CUDA without our library.
+    Unguarded(Tid),
     /// A descendant has started CUDA, and is debugged from there on.
     Joined(Member),
     /// Such a one has ended, and the job goes on.
@@ -173,6 +175,11 @@ impl fmt::Display for Notice {
                 out,
                 "{}. `warpscope doctor` says what is missing, and `warpscope demo` needs no GPU",
                 if *has_gpu { NOT_STARTED } else { NO_GPU }
+            ),
+            Self::Unguarded(pid) => write!(
+                out,
+                "nothing is guarded in process {pid}, which has not loaded warpscope's library. It needs the \
+                 CUDA_INJECTION64_PATH that it has inherited, and the right to read that file"
             ),
             Self::Joined(member) => write!(out, "{} has started CUDA", member.in_full()),
             Self::Ended(member, Exit::Code(code)) => write!(out, "{member} has exited with status {code}"),

@@ -8,7 +8,7 @@ use warpscope_backend::warps::{Direction, Transition};
 use warpscope_backend::{DriverOptions, Event, Gpu, Live, ModuleId};
 
 use super::children::Role;
-use super::cuda_start::CudaStart;
+use super::cuda_start::{CudaStart, is_guarded};
 use super::faults::Faults;
 use super::hits::Hits;
 use super::locations::Locations;
@@ -106,6 +106,7 @@ impl Process {
     pub(crate) fn open(target: &Target, host_only: bool, program: Rc<Program>) -> Result<Self> {
         let mut process = Self::of(Machine::open(target, host_only, program)?);
         process.cuda_start = CudaStart::expect(target, host_only, &process.machine);
+        process.role.is_guarded = matches!(target, Target::Program(launch) if is_guarded(launch));
         if matches!(target, Target::Monitored(_)) {
             process.state = RunState::Monitored;
         }
@@ -394,6 +395,8 @@ impl Process {
             }
             Event::Changed { loaded, unloaded, ends_context, is_held } => {
                 self.cuda_start.note_start();
+                self.notices
+                    .extend(self.role.is_guarded.then(|| self.cuda_start.check_guard(live.pid())).flatten());
                 if is_held {
                     self.hold = Some(if ends_context { Hold::EndingContext } else { Hold::Loading });
                 }

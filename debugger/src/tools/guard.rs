@@ -3,6 +3,7 @@
 use warpscope_backend::host::Launch;
 
 use super::inject::{DRIVER, Injection};
+use crate::control::GUARD_VARIABLE;
 
 /// With these, each tensor is an allocation of the driver's.
 const WITHOUT_CACHES: [(&str, &str); 3] = [
@@ -24,7 +25,7 @@ impl Guard {
         WITHOUT_CACHES
             .into_iter()
             .map(|(name, value)| (name, value.into()))
-            .chain([("WARPSCOPE_GUARD", setting)])
+            .chain([(GUARD_VARIABLE, setting)])
     }
 
     /// For a program that is launched under the debugger, as often as the user likes.

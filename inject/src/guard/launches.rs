@@ -39,6 +39,8 @@ impl Default for Launches {
 /// # Safety
 /// `arguments` is null, or what the driver is about to be given for this kernel.
 pub unsafe fn note_launch(handle: u64, shape: [[u32; 3]; 2], arguments: *const *const u8) {
+    // Also a program that allocates nothing is told what was guarded.
+    super::finish_at_exit();
     let Some(kernel) = (!arguments.is_null()).then(|| Kernel::of(handle)).flatten() else { return };
     let known = LAUNCHES.lock().parameter_counts.get(&handle).copied();
     let (mut values, mut size, mut count) = ([0; ROOM], 0, 0);

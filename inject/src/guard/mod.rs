@@ -8,7 +8,7 @@ mod tally;
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Once};
+use std::sync::{LazyLock, Once, OnceLock};
 use std::time::{Duration, Instant};
 
 use self::context::Context;
@@ -42,6 +42,8 @@ static SETTING: LazyLock<Option<(bool, u64)>> = LazyLock::new(|| {
 });
 static IS_ON: AtomicBool = AtomicBool::new(false);
 static GUARD: PerProcess<Guard> = PerProcess::new();
+/// The process that has registered [`finish`].
+static REGISTRAR: OnceLock<u32> = OnceLock::new();
 
 #[derive(Default)]
 struct Guard {
@@ -148,8 +150,8 @@ extern "C" fn finish() {
         }
         std::mem::take(&mut guard.tally)
     });
-    // A forked child has a new one.
-    if tally.guarded > 0 || !tally.exempt.is_empty() {
+    // A forked child inherits the handler.
+    if REGISTRAR.get() == Some(&std::process::id()) {
         tell(tally);
     }
 }
@@ -163,8 +165,10 @@ pub fn exempt(why: Exemption) {
 
 /// Registered this late, it runs before the runtime's and the driver's own handlers.
 fn finish_at_exit() {
-    static REGISTERED: Once = Once::new();
-    REGISTERED.call_once(|| _ = sys::atexit(finish));
+    REGISTRAR.get_or_init(|| {
+        sys::atexit(finish);
+        std::process::id()
+    });
 }
 
 /// The address of guarded memory, or else the status of `usual`, which gives the driver's own if it succeeds.

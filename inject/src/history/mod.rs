@@ -52,7 +52,7 @@ pub fn close_range(id: u64) {
 }
 
 /// The patches have allocations watched too, for their own ends.
-fn keeps_allocations() -> bool {
+pub fn keeps_allocations() -> bool {
     *IS_WANTED || crate::guard::is_wanted()
 }
 
