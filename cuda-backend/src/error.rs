@@ -73,6 +73,10 @@ pub enum FileProblem {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    pub fn ended() -> Self {
+        Self::Host { message: "the program has ended".into(), is_wrong_call: false }
+    }
+
     /// Whether the user's arguments are at fault, rather than the machine.
     pub fn is_wrong_call(&self) -> bool {
         matches!(self, Self::File { .. } | Self::Host { is_wrong_call: true, .. })

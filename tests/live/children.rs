@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::Command;
 
 use crate::checking::check;
+use crate::report::report;
 use crate::support::*;
 use crate::tmux::Tmux;
 use crate::{build, debug_build};
@@ -19,15 +20,6 @@ const DONE: &str = "the job is done, with 0";
 /// 128 and the number of SIGKILL, in octal.
 const ENDS_AFTER_KILL: &str = "exited with code 0211";
 const KILLED: &str = "rank 1 was ended by SIGKILL";
-
-/// gdb writes the server's messages letter by letter, so a line of the running job can land inside one.
-fn without_prints(said: &Transcript) -> Transcript {
-    let results = (0..2).flat_map(|rank| {
-        (0..3).map(move |round| format!("rank {rank} has {}\n", 1000 * rank + 100 * round + 32 * rank + 31))
-    });
-    let lines = results.chain([0, 137].map(|sum| format!("the job is done, with {sum}\n")));
-    Transcript { text: lines.fold(said.text.clone(), |text, line| text.replace(&line, "")), ..*said }
-}
 
 fn at(tag: &str) -> String {
     format!("family.cu:{}", line_of("family.cu", tag))
@@ -170,7 +162,7 @@ fn gdb_names_a_rank_that_is_killed_at_its_stop_and_the_job_goes_on() {
         ];
         for said in debug(&["--rank", "1", "--", &debug_build("family"), "exec"], &[&start, ending].concat())
         {
-            without_prints(&said).has(KILLED);
+            said.has(KILLED);
         }
     }
 }
@@ -186,7 +178,7 @@ fn a_job_goes_on_after_a_rank_is_killed_while_gdb_sets_it_up() {
         );
         let dialogue = [(&*trap, ""), ("continue", ENDS_AFTER_KILL)];
         for said in debug(&["--rank", "1", "--", &debug_build("family"), "exec"], &dialogue) {
-            without_prints(&said).has(KILLED);
+            said.has(KILLED);
         }
     }
 }
@@ -369,6 +361,18 @@ fn staying_job() -> Background {
 fn finish(mut job: Background) {
     job.signal(nix::sys::signal::Signal::SIGUSR1);
     job.wait_for(DONE);
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_report_names_the_ranks_that_processes_have_given_themselves() {
+    // As under srun with one task for each machine, whose number is no rank of theirs.
+    for launchers in [None, Some(("SLURM_PROCID", "5"))] {
+        let mut job = Background::start(Command::new(debug_build("family")).arg("stay").envs(launchers));
+        job.wait_for("all are in their kernels");
+        report(&["--pid", &job.pid()]).has("== ranks 0, 1 ==");
+        finish(job);
+    }
 }
 
 #[test]

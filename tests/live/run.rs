@@ -51,6 +51,18 @@ fn a_lane_that_has_exited_from_its_warp_is_still_named() {
 
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
+fn a_rank_that_ends_beside_a_fault_stays_out_of_the_report() {
+    // Rank 0 is done at about the time of rank 1's fault.
+    let script = r#"FAULT=1 "$0" work 1 & "$0" work 0; wait"#;
+    for _ in 0..5 {
+        let transcript = run(&[], &["sh", "-c", script, &debug_build("family")]);
+        transcript.has("illegal address in number").lacks("Could not examine").lacks("has ended");
+        assert_eq!(transcript.status, Some(1));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
 fn a_stack_overflow_is_named() {
     let expected = "from descend at deep.cu:5, \ntimes$\nA stack overflow\ncudaLimitStackSize\nthread (5,0,0)$\nlocal memory";
     assert_eq!(run(&[], &[&optimized_build("deep")]).has_in_order(expected).lacks("PID").status, Some(1));

@@ -2,6 +2,9 @@
 
 use std::process::Command;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use crate::harness::*;
 use crate::support::*;
 use crate::tui::screen::{LARGE, Screen};
@@ -79,5 +82,28 @@ fn nothing_is_said_of_other_programs_or_with_host_only() {
     run(&[&gdb[..], &["--host-only", "--", &helpers()]].concat()).has("exited normally").lacks("CUDA");
     for command in [&gdb[..], &["run"]] {
         run(&[command, &["--", &scenes(), "exit", "0"]].concat()).lacks("CUDA");
+    }
+}
+
+#[test]
+fn a_launcher_that_does_not_wait_for_its_children_is_told_so() {
+    let folder = tempfile::tempdir().unwrap();
+    let [recording, script, file] =
+        ["r.warps", "s.toml", "pid"].map(|name| format!("{}/{name}", folder.path().display()));
+    std::fs::write(&script, "exit = 0").unwrap();
+    let commands: [(&[&str], i32); 4] = [
+        (&["gdb", "-batch", "-nx", "-ex", "continue"], 0),
+        (&["run"], 0),
+        (&["record", "--from", "kernel", "-o", &recording], 2),
+        (&["check", &script], 0),
+    ];
+    for (arguments, status) in commands {
+        let launcher = ["--", "sh", "-c", r#"sleep 1000 >/dev/null 2>&1 & echo $! >"$0""#, &file];
+        let said = run(&[arguments, &launcher].concat());
+        let child = Pid::from_raw(std::fs::read_to_string(&file).unwrap().trim().parse().unwrap());
+        kill(child, Signal::SIGKILL).unwrap();
+        said.has_in_order(&format!("left process {child} running\n`wait`"));
+        assert_eq!(said.status, Some(status));
+        run(&[arguments, &["--", "sh", "-c", "true & wait"]].concat()).lacks("left process");
     }
 }

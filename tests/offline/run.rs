@@ -89,6 +89,17 @@ fn a_timeout_reports_where_the_host_waits() {
 
 #[test]
 #[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn a_launcher_that_has_ended_is_no_part_of_a_timeouts_report() {
+    let driver = Driver::new(DRIVER_580);
+    let mut command = driver.configure(Command::new(binary()));
+    command.args(["run", "--no-save", "--timeout", "2", "--", "sh", "-c"]);
+    command.args([r#"exec 3<&0; { "$@" <&3 & } | grep -m1 waiting"#, "sh"]);
+    let transcript = Job::start(command.args(driver.command_line("load init wait"))).finish();
+    assert_eq!(transcript.has("answer_lines at driver_user.c:").lacks("Could not examine").status, Some(124));
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
 fn signals_reach_the_program_and_those_that_end_it_get_a_report_first() {
     for (signal, is_reported) in
         [(Signal::SIGTERM, true), (Signal::SIGINT, true), (Signal::SIGUSR1, false), (Signal::SIGKILL, false)]

@@ -87,6 +87,15 @@ pub fn descendants(root: Tid) -> Vec<Tid> {
     found
 }
 
+/// Those that live on in the process group of a program that has ended, and that nobody traces.
+pub fn left_behind_by(leader: Tid) -> Vec<Tid> {
+    let is_left = |process: &Process| {
+        process.stat().is_ok_and(|stat| stat.pgrp == leader.0 && stat.state != 'Z')
+            && process.status().is_ok_and(|status| status.tracerpid == 0)
+    };
+    all_processes().filter(is_left).map(|process| Tid(process.pid)).collect()
+}
+
 /// The processes at or below `root` that have a context, and one for each rank that has not got that far. If there
 /// are none, `root` itself.
 pub fn members_of_job(root: Tid) -> Vec<Tid> {

@@ -52,7 +52,7 @@ pub use handover::{Gate, Handover};
 pub(crate) use job::is_driver_busy;
 pub use job::{
     command_of, cuda_processes, descendants, has_context, has_started_cuda, ignores_hangups, is_our_library,
-    members_of_job, processes_with_libcuda,
+    left_behind_by, members_of_job, processes_with_libcuda,
 };
 pub use libraries::Library;
 pub use linker::Linker;
@@ -60,7 +60,7 @@ pub use memory::Planted;
 pub(crate) use memory::open_memory;
 pub use orphans::Orphanage;
 pub use process::Process;
-pub use ranks::{Membership, RANK_VARIABLES, current_rank, dead_neighbours, rank_of};
+pub use ranks::{Membership, RANK_VARIABLES, dead_neighbours, rank_of};
 pub use shell::ShellWords;
 pub use sleep::Sleep;
 pub use stacks::{Stack, StackFrame, Stacks};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 
 use super::job::all_processes;
-use super::{Tid, current_environment, environment_of};
+use super::{Environment, Tid, current_environment, environment_of};
 
 /// The most particular launcher comes first, since torchrun and mpirun can run inside srun.
 pub const RANK_VARIABLES: [&str; 5] =
@@ -29,8 +29,21 @@ pub struct Membership {
 }
 
 impl Membership {
+    /// Also one that the process has given itself, as the workers of `torch.multiprocessing.spawn` do.
     pub fn of(pid: Tid) -> Self {
-        let environment = environment_of(pid);
+        let (given, own) = (Self::at_start(pid), Self::told_by(&current_environment(pid)));
+        // Scripts copy Slurm's numbers to RANK and WORLD_SIZE, and a rank that has yet to do so is of the same job.
+        let is_copy =
+            own.rank == given.rank && own.world_size.is_none_or(|size| Some(size) == given.world_size);
+        if is_copy || own.rank.is_none() { given } else { own }
+    }
+
+    /// Cheap enough for every process of the machine.
+    fn at_start(pid: Tid) -> Self {
+        Self::told_by(&environment_of(pid))
+    }
+
+    fn told_by(environment: &Environment) -> Self {
         let text = |name: &str| environment.get(OsStr::new(name))?.to_str();
         let number = |name: &str| text(name)?.trim().parse::<u32>().ok();
         let count = |name: &str| number(name).filter(|&count| count <= MOST_RANKS);
@@ -54,20 +67,15 @@ impl Membership {
     }
 }
 
+/// The one that its launcher has given it.
 pub fn rank_of(pid: Tid) -> Option<u32> {
-    Membership::of(pid).rank
-}
-
-/// Also one that the process has given itself, as the workers of `torch.multiprocessing.spawn` do.
-pub fn current_rank(pid: Tid) -> Option<u32> {
-    let environment = current_environment(pid);
-    RANK_VARIABLES.iter().find_map(|name| environment.get(OsStr::new(name))?.to_str()?.trim().parse().ok())
+    Membership::at_start(pid).rank
 }
 
 /// The ranks of this process's job that were started on this machine, and that no process has any more.
 pub fn dead_neighbours(pid: Tid) -> Vec<u32> {
-    let Membership { job, mut neighbours, .. } = Membership::of(pid);
-    let living = all_processes().map(|process| Membership::of(Tid(process.pid)));
+    let Membership { job, mut neighbours, .. } = Membership::at_start(pid);
+    let living = all_processes().map(|process| Membership::at_start(Tid(process.pid)));
     let living: HashSet<u32> = living.filter(|it| it.job == job).filter_map(|it| it.rank).collect();
     neighbours.retain(|rank| !living.contains(rank));
     neighbours

@@ -174,29 +174,30 @@ fn done<T: Serialize>(value: T) -> Vec<u8> {
 }
 
 fn answer(program: &mut Option<Program>, request: Request) -> Result<Vec<u8>> {
-    let ended = || Error::Host { message: "the program has ended".into(), is_wrong_call: false };
     // The driver can wait for ever for a program that is being killed.
     if let (Request::Gpu(_), Some(Program { process, link: Some(_), .. })) = (&request, &mut *program)
         && process.await_end_if_dying()?
     {
-        return Err(ended());
+        return Err(Error::ended());
     }
     Ok(match request {
         Request::Start { start, host_only } => {
             done(program.insert(Program::start(&start, host_only)?).process.pid())
         }
         Request::MayTrace(pid) => done(host::open_memory(pid).is_ok()),
-        Request::Child(request) => answer_child(program.as_mut().ok_or_else(ended)?, request),
+        Request::Child(request) => answer_child(program.as_mut().ok_or_else(Error::ended)?, request),
         Request::Rehearse(pid) => reply(program::rehearse(pid)),
-        Request::TakeOver { host_only } => reply(program.as_mut().ok_or_else(ended)?.take_over(host_only)),
+        Request::TakeOver { host_only } => {
+            reply(program.as_mut().ok_or_else(Error::ended)?.take_over(host_only))
+        }
         Request::SetOptions(options) => {
-            let program = program.as_mut().ok_or_else(ended)?;
+            let program = program.as_mut().ok_or_else(Error::ended)?;
             let is_new = std::mem::replace(&mut program.options, options) != options;
             reply(if is_new { program.apply_options() } else { Ok(()) })
         }
-        Request::Detach | Request::HandBack => return Err(ended()),
+        Request::Detach | Request::HandBack => return Err(Error::ended()),
         Request::RestartThroughShell(words) => {
-            let mut taken = program.take().ok_or_else(ended)?;
+            let mut taken = program.take().ok_or_else(Error::ended)?;
             taken.restart_through_shell(&words).inspect_err(|_| watchdog::look_after(None))?;
             *program = Some(taken);
             done(())
@@ -206,7 +207,7 @@ fn answer(program: &mut Option<Program>, request: Request) -> Result<Vec<u8>> {
             done(())
         }
         Request::Host(request) => {
-            let program = program.as_mut().ok_or_else(ended)?;
+            let program = program.as_mut().ok_or_else(Error::ended)?;
             if matches!(&request, HostRequest::SetCatches(catches) if !catches.children) {
                 program.descendants.let_caught_go()?;
             }
@@ -222,7 +223,7 @@ fn answer(program: &mut Option<Program>, request: Request) -> Result<Vec<u8>> {
                 (None, GpuRequest::Resume) => done(()),
                 (None, _) => {
                     let lives = program.as_ref().is_some_and(|it| !it.process.threads().is_empty());
-                    return Err(if lives { Error::missing("CUDA") } else { ended() });
+                    return Err(if lives { Error::missing("CUDA") } else { Error::ended() });
                 }
             }
         }

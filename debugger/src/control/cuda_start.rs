@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use nix::libc::{SIGABRT, SIGSEGV};
-use warpscope_backend::host::{Cause, Launch, Signal, Tid, find_program, lacks_own_library, map_section};
+use warpscope_backend::host::{
+    Cause, Launch, Signal, Tid, find_program, lacks_own_library, left_behind_by, map_section,
+};
 
 use crate::control::{Notice, Stop};
 use crate::inspect::{Machine, Target};
@@ -45,9 +47,13 @@ impl CudaStart {
     }
 
     /// A crash counts as an end, since it is what an unchecked failure often leads to.
-    pub fn notice_at(&mut self, stop: &Stop) -> Option<Notice> {
+    pub fn notice_at(&mut self, stop: &Stop, pid: Option<Tid>) -> Option<Notice> {
         match stop {
-            Stop::Exited(_) | Stop::Host(_, Cause::Signal(Signal(SIGABRT | SIGSEGV))) => {
+            Stop::Exited(_) => {
+                let program = self.awaited.take()?;
+                return Notice::left_behind(left_behind_by(pid?)).or_else(|| notice_for(&program));
+            }
+            Stop::Host(_, Cause::Signal(Signal(SIGABRT | SIGSEGV))) => {
                 return notice_for(&self.awaited.take()?);
             }
             Stop::Host(_, Cause::Exec(path)) => self.awaited.as_mut()?.clone_from(path),

@@ -80,6 +80,8 @@ pub enum Notice {
     CudaNotStarted {
         has_gpu: bool,
     },
+    /// The program has ended before any of its processes had started CUDA, and these live on.
+    LeftBehind(Vec<Tid>),
     /// A process of a job under `--guard` has started CUDA without our library.
     Unguarded(Tid),
     /// A descendant has started CUDA, and is debugged from there on.
@@ -96,6 +98,10 @@ pub enum Notice {
 }
 
 impl Notice {
+    pub(crate) fn left_behind(pids: Vec<Tid>) -> Option<Self> {
+        (!pids.is_empty()).then_some(Self::LeftBehind(pids))
+    }
+
     /// With a capital and a full stop.
     pub fn sentence(&self) -> String {
         let mut text = format!("{}.", self.to_string().trim_end_matches('.'));
@@ -175,6 +181,13 @@ impl fmt::Display for Notice {
                 out,
                 "{}. `warpscope doctor` says what is missing, and `warpscope demo` needs no GPU",
                 if *has_gpu { NOT_STARTED } else { NO_GPU }
+            ),
+            Self::LeftBehind(pids) => write!(
+                out,
+                "the program has ended before CUDA was started, and left process {}{} running. Kernels there go \
+                 unseen: have the program wait for its children, as with `wait` in a shell",
+                pids[0],
+                if pids.len() > 1 { format!(" and {} more", pids.len() - 1) } else { String::new() }
             ),
             Self::Unguarded(pid) => write!(
                 out,

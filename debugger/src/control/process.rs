@@ -283,7 +283,7 @@ impl Process {
                 _ => Stop::Failed(error),
             }
         });
-        self.notices.extend(self.cuda_start.notice_at(&stop));
+        self.notices.extend(self.cuda_start.notice_at(&stop, self.pid()));
         match &stop {
             Stop::Exited(_) | Stop::Lost(_) => {
                 self.state = RunState::Gone;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use warpscope_backend::host::{Tid, current_rank};
+use warpscope_backend::host::{Membership, Tid};
 
 use crate::inspect::Machine;
 
@@ -15,7 +15,7 @@ pub struct Member {
 
 impl Member {
     pub fn of(pid: Tid) -> Self {
-        Self { rank: current_rank(pid), pid }
+        Self { rank: Membership::of(pid).rank, pid }
     }
 
     /// With the PID in any case.

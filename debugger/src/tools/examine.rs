@@ -87,6 +87,10 @@ impl Options {
             job.machine().is_live() && !job.machine().gpu().contexts().is_empty() && !self.interval.is_zero();
         let liveness = if can_run { measure_liveness(job, self.interval, &mut notes)? } else { None };
         let mut report = report(job.machine(), liveness)?;
+        // What is left of it would read as a process without a context.
+        if report.fault.is_none() && job.machine().host().is_some_and(|host| host.has_ended()) {
+            return Err(Error::ended());
+        }
         report.notes.extend(notes);
         if job.machine().is_live() && !report.collectives.is_empty() {
             report.communicators.clone_from(&self.communicators);

@@ -35,7 +35,7 @@ pub async fn reach_start(
     loop {
         job.resume(job.onwards())?;
         let hear = |notice| {
-            lacks_cuda |= matches!(notice, Notice::CudaNotStarted { .. });
+            lacks_cuda |= matches!(notice, Notice::CudaNotStarted { .. } | Notice::LeftBehind(_));
             tell(notice);
         };
         return Err(match job.next_stop(hear).await {

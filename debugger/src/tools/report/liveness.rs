@@ -81,9 +81,7 @@ pub fn measure_liveness(job: &mut Job, time: Duration, notes: &mut Vec<String>) 
             Event::Running | Event::CodeLoaded(_) => {}
             Event::Notice(notice) => notes.push(notice.sentence()),
             Event::Stopped(Stop::Failed(error) | Stop::Lost(error)) => return Err(error),
-            Event::Stopped(Stop::Exited(_)) => {
-                return Err(Error::Host { message: "the program has ended".into(), is_wrong_call: false });
-            }
+            Event::Stopped(Stop::Exited(_)) => return Err(Error::ended()),
             Event::Stopped(stop) => {
                 has_launched = matches!(stop, Stop::Launching);
                 break;

@@ -301,12 +301,12 @@ pub fn report_host(machine: &Machine) -> Option<Report> {
 }
 
 fn add_host(machine: &Machine, report: &mut Report) -> Result<()> {
-    report.host = machine.host_stacks()?;
-    report.host_lines = host_lines(machine, &report.host);
     if let Some(host) = machine.host() {
         report.process = Process::of(host.pid());
         report.dead_ranks = if report.is_waiting() { dead_neighbours(host.pid()) } else { Vec::new() };
     }
+    report.host = machine.host_stacks()?;
+    report.host_lines = host_lines(machine, &report.host);
     Ok(())
 }
 

@@ -15,7 +15,8 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use warpscope_backend::host::{
-    Environment, Orphanage, Tid, current_environment, has_context, ignores_hangups, members_of_job,
+    Environment, Orphanage, Tid, current_environment, executable_of, has_context, ignores_hangups,
+    members_of_job,
 };
 
 use self::monitor::{Afterwards, Monitor, News};
@@ -136,8 +137,10 @@ pub async fn run(options: Options<'_>, socket: &Path) -> anyhow::Result<Ending> 
         stalled: HashSet::new(),
     };
     let outcome = job.supervise(&mut child, &signals, &listener).await;
-    if let Some(notice) = job.known.is_empty().then(|| unstarted_cuda(&job.options.command)).flatten() {
-        (job.options.tell)(&notice.to_string());
+    if job.known.is_empty() {
+        let left = outcome.is_none().then(|| Notice::left_behind(job.orphanage.whole_job())).flatten();
+        let notice = left.or_else(|| unstarted_cuda(&job.options.command));
+        notice.inspect(|notice| (job.options.tell)(&notice.to_string()));
     }
     match outcome {
         Some(ending) => {
@@ -309,7 +312,9 @@ impl Supervisor<'_> {
             .iter()
             .filter(|monitor| has_context(monitor.pid) || others.contains(&monitor.pid))
             .collect();
-        others.retain(|&pid| is_hang && monitors.iter().all(|monitor| monitor.pid != pid));
+        // The launcher stands in for a job without members, also when it has ended.
+        others.retain(|&pid| is_hang && executable_of(pid).is_ok());
+        others.retain(|&pid| monitors.iter().all(|monitor| monitor.pid != pid));
         let pids = monitors.iter().map(|monitor| monitor.pid).chain(others.iter().copied());
         let processes: Vec<_> = pids.map(Process::of).collect();
         let mut orders = examine.for_each(&processes, false).into_iter().zip(processes);

@@ -126,6 +126,10 @@ impl Watcher<'_> {
         while let Some(Order { options, process, afterwards, answer }) = self.next_order().await? {
             let refusal = if self.is_taken { None } else { self.job.process.take_over().err() };
             let outcome = options.examine(&mut self.job, process, refusal);
+            let has_ended = || self.job.machine().host().is_some_and(|host| host.has_ended());
+            if outcome.report.is_none() && !self.has_faulted() && has_ended() {
+                return Ok(());
+            }
             let shows_fault = outcome.report.as_ref().is_some_and(|report| report.fault.is_some());
             let goes_on = match afterwards {
                 Afterwards::GoOn(signal) if !shows_fault => self.let_it_run(signal),
