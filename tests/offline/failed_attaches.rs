@@ -42,6 +42,18 @@ fn a_failure_at_any_step_is_undone() {
 
 #[test]
 #[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn a_job_that_ends_during_the_attach_is_said_to_have_ended() {
+    let driver = Driver::new(DRIVER_580).with("STAND_IN_QUIRK", "ends");
+    for command in [&["report"][..], &["gdb", "-batch", "-nx"]] {
+        let job = driver.start("load init wait");
+        let said = Transcript::of(driver.command(&[command, &["--pid", &job.pid.to_string()]].concat()));
+        said.has(&format!("process {} has ended while", job.pid)).lacks("cannot be debugged");
+        assert_eq!(said.status, Some(3));
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
 fn a_device_that_will_not_stop_does_not_keep_the_job() {
     let driver = Driver::new(DRIVER_580);
     let mut job = driver.start("load init wait");

@@ -8,7 +8,8 @@
 //   STAND_IN_QUIRK     `crash` on loading, `no-context`, `novelties` among its events, absurd `sizes` or `sms`, or
 //                      `other-tool`, beside which it does not wait on a fault. With `mps` it refuses every attach, with
 //                      `slow` the first calls of initialize fail, and with `awake` its debugger runs from the start.
-//                      With `searches` it needs libcudadebugger.so.1 to load by that name
+//                      With `searches` it needs libcudadebugger.so.1 to load by that name, and with `ends` the program
+//                      exits when it is asked to attach
 //   STAND_IN_FAIL      a call of the debugger's that fails, as the journal names it
 //   STAND_IN_HANG      one that never returns
 #pragma once

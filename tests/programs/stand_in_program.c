@@ -90,6 +90,8 @@ static void *await_attach(void *unused) {
 void cudbgApiAttach(void) {
     journal_client("cudbgApiAttach");
     uint64_t result = attach_results ? strtoull(attach_results, &attach_results, 0) : 0;
+    if (has_quirk("ends"))
+        _exit(0);
     if (has_quirk("mps"))
         result = CUDBG_ERROR_ATTACH_NOT_POSSIBLE;
     if (result != 0) {

@@ -103,12 +103,24 @@ fn rehearse(pid: Tid) -> Result<Channel> {
 impl Live {
     /// Returns with the host stopped, unless it is monitored. With `host_only`, the driver is left alone.
     pub fn start(start: Start, host_only: bool) -> Result<Self> {
+        let Start::Attach(pid) = start else { return Self::open(start, host_only) };
+        crate::host::may_attach(pid)?;
+        match Self::open(start, host_only) {
+            // Its end shows as the failure of whichever step it falls into.
+            Err(error) if crate::host::executable_of(pid).is_err() => {
+                tracing::debug!("while attaching: {error}");
+                let message = format!("process {pid} has ended while warpscope was attaching to it");
+                Err(Error::Host { message, is_wrong_call: false })
+            }
+            opened => opened,
+        }
+    }
+
+    fn open(start: Start, host_only: bool) -> Result<Self> {
         let is_attached = matches!(start, Start::Attach(_));
         let channel = RefCell::new(Channel::open(matches!(start, Start::Launch(_)))?);
         let _rehearsal = match start {
-            Start::Attach(pid) if !host_only => {
-                Some(crate::host::may_attach(pid).map_err(Error::from).and_then(|()| rehearse(pid))?)
-            }
+            Start::Attach(pid) if !host_only => Some(rehearse(pid)?),
             _ => None,
         };
         let mut live = Self {
