@@ -2,6 +2,9 @@
 
 use std::process::Command;
 
+use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::build;
@@ -144,4 +147,19 @@ fn a_rank_that_may_be_no_member_is_not_blamed() {
         .verdict()
         .has("Perhaps    each of ranks 1, 2, if it is a member")
         .lacks("Missing");
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_suspended_rank_is_named_whether_it_has_joined_or_not() {
+    for plan in ["host", "reduce 1000 1 2"] {
+        let job = Ranks::start(&["reduce 1000 0 2", plan]);
+        let pid = job.all[1].pid();
+        job.all[1].signal(Signal::SIGSTOP);
+        waitpid(Pid::from_raw(pid.parse().unwrap()), Some(WaitPidFlag::WUNTRACED)).unwrap();
+        job.verdict().has_in_order("Waiting\nSuspended  rank 1 (\nkill -CONT").lacks("look at the network");
+        if plan == "host" {
+            assert!(report(&["--pid", &pid]).text.starts_with("Suspended: this process is stopped"));
+        }
+    }
 }

@@ -18,6 +18,11 @@ pub fn ignores_hangups() -> bool {
     status.is_ok_and(|status| status.sigign >> (libc::SIGHUP - 1) & 1 == 1)
 }
 
+/// By job control, as after Ctrl-Z. It does not show while the process is traced.
+pub fn is_suspended(pid: Tid) -> bool {
+    Process::new(pid.0).and_then(|process| process.stat()).is_ok_and(|stat| stat.state == 'T')
+}
+
 fn driver_threads(pid: Tid) -> Vec<Stat> {
     let threads = Process::new(pid.0).and_then(|process| process.tasks()).into_iter().flatten();
     let stats = threads.filter_map(|thread| thread.ok()?.stat().ok());

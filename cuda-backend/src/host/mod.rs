@@ -52,7 +52,7 @@ pub use handover::{Gate, Handover};
 pub(crate) use job::is_driver_busy;
 pub use job::{
     command_of, cuda_processes, descendants, has_context, has_started_cuda, ignores_hangups, is_our_library,
-    left_behind_by, members_of_job, processes_with_libcuda,
+    is_suspended, left_behind_by, members_of_job, processes_with_libcuda,
 };
 pub use libraries::Library;
 pub use linker::Linker;

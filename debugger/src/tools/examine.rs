@@ -74,14 +74,18 @@ impl Options {
     /// `refusal` is why the job has no GPU, if the process has one. Whatever fails there, the host is reported.
     pub(super) fn examine(&self, job: &mut Job, process: Process, refusal: Option<Error>) -> Outcome {
         job.program().set_source_folders(self.source_folders.clone());
-        match refusal.map_or_else(|| self.examine_whole(job), Err) {
+        match refusal.map_or_else(|| self.examine_whole(job, &process), Err) {
             Ok(report) => Outcome { report: Some(report), failure: None },
-            Err(error) => Outcome { report: report_host(job.machine()), failure: Some((process, error)) },
+            Err(error) => {
+                let mut report = report_host(job.machine());
+                report.iter_mut().for_each(|report| report.process.is_suspended = process.is_suspended);
+                Outcome { report, failure: Some((process, error)) }
+            }
         }
     }
 
     /// A snapshot that cannot be saved does not cost the report.
-    fn examine_whole(&self, job: &mut Job) -> Result<Report> {
+    fn examine_whole(&self, job: &mut Job, untouched: &Process) -> Result<Report> {
         let mut notes = Vec::new();
         let can_run =
             job.machine().is_live() && !job.machine().gpu().contexts().is_empty() && !self.interval.is_zero();
@@ -92,6 +96,7 @@ impl Options {
             return Err(Error::ended());
         }
         report.notes.extend(notes);
+        report.process.is_suspended |= untouched.is_suspended;
         if job.machine().is_live() && !report.collectives.is_empty() {
             report.communicators.clone_from(&self.communicators);
         }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
-use warpscope_backend::host::{Membership, Tid, executable_of};
+use warpscope_backend::host::{Membership, Tid, executable_of, is_suspended};
 
 use super::model::{Process, Report, Verdict};
 use super::nccl::StuckJob;
@@ -48,6 +48,7 @@ impl Process {
             job,
             machine: std::fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().into()),
             program: program.and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned())),
+            is_suspended: is_suspended(pid),
             ..Self::default()
         }
     }
@@ -73,7 +74,7 @@ impl JobReport {
             let is_busy = report.motion.is_some_and(|motion| motion.verdict == Verdict::Progressing);
             let calls = report.collectives.iter().map(|it| it.call.clone()).filter(|_| report.is_waiting());
             let line = report.host_lines.last().filter(|_| !is_busy && !report.is_waiting());
-            (report.signature.clone(), calls.collect_vec(), line.cloned())
+            (report.signature.clone(), calls.collect_vec(), line.cloned(), report.process.is_suspended)
         };
         let mut folds: IndexMap<_, Vec<Report>> = IndexMap::new();
         for report in reports {
@@ -83,6 +84,7 @@ impl JobReport {
         folds.sort_by_key(|fold| {
             (
                 fold[0].fault.is_none() && fold[0].overrun().is_none(),
+                !fold[0].process.is_suspended,
                 fold[0].is_waiting(),
                 fold.len(),
                 fold[0].motion.map(|motion| motion.verdict),

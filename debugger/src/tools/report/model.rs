@@ -77,6 +77,9 @@ pub struct Process {
     pub machine: Option<String>,
     /// The file name of its executable.
     pub program: Option<String>,
+    /// Whether a signal such as SIGSTOP had stopped it before the report. Not known under `run`.
+    #[serde(default)]
+    pub is_suspended: bool,
     /// The dump or snapshot that the report was made from.
     pub file: Option<String>,
     /// The snapshot that was saved with the report.

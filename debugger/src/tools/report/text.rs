@@ -16,6 +16,7 @@ const LABEL: usize = 11;
 const GROUPS: usize = 6;
 pub(super) const CALLS: usize = 6;
 const VARIABLES: usize = 12;
+pub(super) const SUSPENDED: &str = "stopped by a signal, such as Ctrl-Z's. `kill -CONT` lets it go on.";
 
 /// A long C++ name without its template arguments, which can fill a screen.
 pub fn brief(name: &str) -> String {
@@ -139,6 +140,9 @@ pub(super) fn kernel(out: &mut Formatter, kernel: &Kernel) -> fmt::Result {
 
 impl Report {
     fn write_hang(&self, out: &mut Formatter) -> fmt::Result {
+        if self.process.is_suspended {
+            writeln!(out, "Suspended: this process is {SUSPENDED}")?;
+        }
         let motion = self.motion.map(|motion| (motion.verdict, motion.milliseconds));
         match motion {
             _ if self.gpu == GpuUse::None => {

@@ -2,9 +2,11 @@
 
 use std::fmt::{self, Formatter};
 
+use itertools::Itertools;
+
 use super::super::job::{name_of, name_ranks};
 use super::super::model::Report;
-use super::super::text::{row, source};
+use super::super::text::{SUSPENDED, row, source};
 use super::verdict::{Absence, Reason, Straggler, StuckJob, Wait};
 use crate::program::{counted, with_commas};
 
@@ -75,6 +77,12 @@ impl StuckJob {
         if !self.dead_ranks.is_empty() {
             row(out, "Dead", [format!("no process is left of {}", name_ranks(&self.dead_ranks))])?;
         }
+        let waiting = self.waits.iter().flat_map(|it| &it.processes);
+        let members = waiting.chain(self.absent.iter().flat_map(|it| &it.processes)).copied().unique();
+        let suspended = members.filter(|&index| reports[index].process.is_suspended).collect_vec();
+        if !suspended.is_empty() {
+            row(out, "Suspended", [format!("{}: {SUSPENDED}", name_of(reports, &suspended))])?;
+        }
         self.absent.iter().take(ROWS).try_for_each(|absence| absence.write(out, reports))?;
         self.unexamined_members.iter().take(ROWS).try_for_each(|it| row(out, "Missing", [it.to_string()]))?;
         for wait in others.iter().take(ROWS) {
@@ -94,7 +102,7 @@ impl StuckJob {
                 [format!("there is no report of {ranks}. Merge the snapshots of all machines")],
             )?;
         }
-        let is_complete = main.lacks == Some(0);
+        let is_complete = main.lacks == Some(0) && suspended.is_empty();
         let hint = "No rank is missing. If a second report says the same, look at the network and at NCCL_DEBUG=WARN.";
         row(out, "", is_complete.then(|| hint.into()))?;
         writeln!(out)
