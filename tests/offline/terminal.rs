@@ -1,4 +1,4 @@
-//! `warpscope gdb` in a real pseudo-terminal, which gdb and the program share.
+//! warpscope in a real pseudo-terminal, which it shares with gdb and the program.
 
 use std::io::{Read, Write};
 use std::path::Path;
@@ -12,6 +12,7 @@ use crate::stand_in::{DRIVER_580, Driver};
 use crate::support::*;
 
 const CTRL_C: &str = "\x03";
+const CTRL_Z: &str = "\x1a";
 
 struct Terminal {
     master: PtyMaster,
@@ -34,6 +35,14 @@ impl Terminal {
         let mut terminal = Self { master, session, unread: String::new() };
         terminal.expect("(gdb) ");
         terminal
+    }
+
+    /// With warpscope in `$W`. It tells at once when a job stops.
+    fn shell(folder: &Path) -> Self {
+        let (master, mut command) = in_new_terminal("bash");
+        command.args(["--norc", "--noediting", "-b"]).current_dir(folder).env("HISTFILE", "");
+        let session = command.env("W", binary()).env("PS1", "").spawn().unwrap();
+        Self { master, session, unread: String::new() }
     }
 
     fn press(&mut self, keys: &str) -> &mut Self {
@@ -129,4 +138,24 @@ fn one_ctrl_c_stops_a_launcher_and_its_rank_once() {
         terminal.press("end\n").expect_then_prompt("exited normally");
         terminal.quit();
     }
+}
+
+#[test]
+fn job_control_works_under_the_commands_that_have_no_prompt() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("s.toml"), "exit = 0").unwrap();
+    // Only the launcher reads the terminal, since a child that is slow to stop would take the shell's input.
+    let job = "(echo ready; read line <pipe; echo heard $line) & read line; echo $line >pipe; wait";
+    std::fs::write(folder.path().join("job.sh"), job).unwrap();
+    nix::unistd::mkfifo(&folder.path().join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let mut terminal = Terminal::shell(folder.path());
+    for (command, status) in [("run --nan", 0), ("check s.toml", 0), ("record --from k -o r.warps", 2)] {
+        let line = format!("$W {command} -- sh job.sh");
+        terminal.press(&format!("{line}\n")).expect("ready").press(CTRL_Z).expect("Stopped");
+        // In the background, its read stops it again.
+        terminal.press("bg\n").expect("Stopped");
+        terminal.press("fg; echo status $?\n").expect("job.sh").press("this\n").expect("heard this");
+        terminal.expect(&format!("status {status}"));
+    }
+    terminal.press("exit\n").session.wait().unwrap();
 }

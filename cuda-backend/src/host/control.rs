@@ -187,7 +187,14 @@ impl Process {
         }
         let how = match task.state {
             _ if is_free => Restart::Continue,
-            State::Stopped(Stop::Group(signal)) if self.passed_signals.contains(&signal) => Restart::Listen,
+            State::Stopped(Stop::Group(signal)) if self.passed_signals.contains(&signal) => {
+                if let (Some(terminal), Ok(signal)) = (&mut self.terminal, signal.0.try_into())
+                    && tid == self.pid
+                {
+                    terminal.relay_stop(signal);
+                }
+                Restart::Listen
+            }
             _ if task.is_asked_to_step() => Restart::Step,
             _ => task.way_to_run(),
         };

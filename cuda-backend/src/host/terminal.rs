@@ -2,7 +2,7 @@
 
 use std::io::stdin;
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, killpg};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgid, getpgrp, tcgetpgrp, tcsetpgrp};
 
@@ -39,6 +39,24 @@ impl Terminal {
             self.foreground = tcgetpgrp(stdin()).ok().filter(|group| *group != getpgrp());
             switch([getpgrp()], Some(&our_modes));
         }
+    }
+
+    /// For a program that `signal` has stopped. The shell sees only us, so we stand still in its stead, and return
+    /// after `fg` or `bg`.
+    pub fn relay_stop(&mut self, signal: Signal) {
+        let is_lent = self.our_modes.is_some();
+        let is_for_shell = match signal {
+            Signal::SIGTSTP if is_lent => true,
+            Signal::SIGTTIN | Signal::SIGTTOU => !is_lent && tcgetpgrp(stdin()) != Ok(getpgrp()),
+            // Somebody has sent it, and will send SIGCONT too.
+            _ => return,
+        };
+        if is_for_shell {
+            self.take_back();
+            let _ = killpg(getpgrp(), Signal::SIGTSTP);
+        }
+        self.lend();
+        let _ = getpgid(Some(self.program)).and_then(|group| killpg(group, Signal::SIGCONT));
     }
 }
 

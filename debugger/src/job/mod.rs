@@ -8,6 +8,7 @@ mod members;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use nix::libc::{SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU};
 use warpscope_backend::host::{self, Action as HostAction, ResumeKind, Signal};
 use warpscope_backend::warps::Direction;
 
@@ -134,6 +135,11 @@ impl Job {
         self.passed_signals = signals;
         let hosts = self.processes().into_iter().filter_map(|process| process.machine.host());
         hosts.into_iter().try_for_each(|host| host.pass_signals(&self.passed_signals))
+    }
+
+    /// For a front end without a prompt, so that Ctrl-Z and `fg` work as they would without it.
+    pub fn allow_job_control(&mut self) -> Result<()> {
+        self.pass_signals([SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT].map(Signal).into())
     }
 
     /// Lets all run, and a host thread that has stopped for a signal gets it.

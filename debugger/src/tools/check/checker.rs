@@ -165,6 +165,7 @@ impl Checker {
             return Ok(job.machine().fault()?.map_or(Ending::EndOfFile, Ending::Fault));
         }
         job.process.arrive_at_start()?;
+        job.allow_job_control()?;
         while !self.is_late() {
             job.resume(job.onwards())?;
             match self.next_stop(job).await {

@@ -31,6 +31,7 @@ pub async fn reach_start(
     let is_chosen =
         Action::Decide(Rc::new(move |lane, _, _| lane.warp.block == block && wanted.includes(&lane.warp)));
     job.add_breakpoint(Breakpoint::new(from.clone(), Scope::EveryWarp, Vec::new(), is_chosen));
+    job.allow_job_control()?;
     let mut lacks_cuda = false;
     loop {
         job.resume(job.onwards())?;
