@@ -107,3 +107,10 @@ fn a_kernel_that_cannot_be_watched_is_named() {
         [("set cuda nan on", ""), ("run", "watched in 0 kernels\na NaN can have been missed in root: ")];
     debug_in_one_gdb(&["--patching=off", "--", &build("nans", OPTIMIZED), "root"], &dialogue);
 }
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_timeout_reports_on_every_rank() {
+    let said = hunt(&["--nan", "--timeout", "8s"], &[&build("family", OPTIMIZED), "stay"]);
+    assert_eq!(said.has("== ranks 0, 1 ==").status, Some(124));
+}

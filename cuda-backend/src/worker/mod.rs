@@ -25,7 +25,7 @@ use std::time::Instant;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
@@ -54,6 +54,10 @@ pub fn run(socket: RawFd) -> io::Result<()> {
     // Blocked before the driver starts threads, which inherit the mask. The terminal's signals are for others.
     let mut watched = Signal::SIGCHLD | Signal::SIGTERM;
     watched.extend(Some(Signal::SIGHUP).filter(|_| !host::ignores_hangups()));
+    // A parent that has blocked them passes them on to the program, and we must be there for that.
+    let inherited = SigSet::thread_get_mask()?;
+    watched =
+        watched.iter().filter(|&signal| signal == Signal::SIGCHLD || !inherited.contains(signal)).collect();
     (watched | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTTOU | Signal::SIGTTIN).thread_block()?;
     let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     watchdog::start(socket.try_clone()?);

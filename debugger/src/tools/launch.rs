@@ -41,8 +41,8 @@ pub struct Signals(SignalFd);
 
 pub struct Received {
     pub signal: Signal,
-    /// As the terminal's keys have.
-    pub has_reached_job: bool,
+    /// Its keys reach our whole process group.
+    pub is_from_terminal: bool,
 }
 
 impl Signals {
@@ -50,7 +50,7 @@ impl Signals {
         REQUESTS_TO_END.into_iter().chain([Signal::SIGUSR1, Signal::SIGUSR2]).collect()
     }
 
-    fn take() -> nix::Result<Self> {
+    pub fn take() -> nix::Result<Self> {
         Self::set().thread_block()?;
         SignalFd::with_flags(&Self::set(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK).map(Self)
     }
@@ -65,8 +65,8 @@ impl Signals {
         loop {
             if let Some(info) = self.0.read_signal()? {
                 let signal = Signal::try_from(info.ssi_signo.cast_signed())?;
-                let has_reached_job = info.ssi_code == nix::libc::SI_KERNEL && signal != Signal::SIGHUP;
-                return Ok(Received { signal, has_reached_job });
+                let is_from_terminal = info.ssi_code == nix::libc::SI_KERNEL && signal != Signal::SIGHUP;
+                return Ok(Received { signal, is_from_terminal });
             }
             readable(self.0.as_fd().try_clone_to_owned()?).await?;
         }

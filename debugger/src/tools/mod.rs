@@ -10,6 +10,7 @@ pub mod launch;
 pub mod nan_hunt;
 pub mod patching;
 pub mod record;
+mod relay;
 pub mod report;
 pub mod supervise;
 pub mod trace;

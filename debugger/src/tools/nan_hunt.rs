@@ -1,16 +1,20 @@
 //! Runs a job under the debugger until a kernel stores a NaN.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use warpscope_backend::host::{Exit, Launch, Signal};
+use itertools::Itertools;
+use warpscope_backend::host::{Exit, Launch, Signal, Tid};
 
 use super::examine::{self, merge};
+use super::launch::Signals;
+use super::relay::Relay;
 use super::report::{JobReport, Process};
 use super::supervise::Ending;
+use crate::Error;
 use crate::control::{Departure, KernelChoice, NanStops, Notice, Settings, Stop};
 use crate::inspect::Target;
-use crate::job::{Job, Reach};
-use crate::{Error, Result};
+use crate::job::{Event, Job, Reach};
 
 pub struct Options<'a> {
     /// With what patching needs.
@@ -26,18 +30,50 @@ pub struct Options<'a> {
 }
 
 /// Each that ends the hunt.
-async fn next_stop(job: &mut Job, tell: &impl Fn(Notice)) -> Result<Stop> {
+async fn next_stop(
+    job: &mut Job,
+    root: Tid,
+    signals: &Signals,
+    tell: &impl Fn(Notice),
+) -> anyhow::Result<Stop> {
+    let (mut relay, mut signal) = (Relay::to(root), pin!(signals.next()));
+    job.resume(job.onwards())?;
     loop {
-        job.resume(job.onwards())?;
-        match job.next_stop(tell).await {
-            Stop::GpuUnusable(_, error) | Stop::Failed(error) | Stop::Lost(error) => return Err(error),
-            stop @ (Stop::Nan(_) | Stop::Fault(_) | Stop::Exited(_)) => return Ok(stop),
-            _ => {}
+        let event = tokio::select! {
+            biased;
+            received = &mut signal => {
+                relay.pass_on(job, received?);
+                signal.set(signals.next());
+                continue;
+            }
+            event = job.next_event() => event,
+        };
+        relay.reach_orphans(job);
+        match event {
+            Event::Stopped(Stop::GpuUnusable(_, error) | Stop::Failed(error) | Stop::Lost(error)) => {
+                return Err(error.into());
+            }
+            Event::Stopped(stop @ (Stop::Nan(_) | Stop::Fault(_) | Stop::Exited(_))) => return Ok(stop),
+            Event::Stopped(_) => job.resume(job.onwards())?,
+            Event::Notice(notice) => tell(notice),
+            Event::Running | Event::CodeLoaded(_) => {}
         }
     }
 }
 
-pub async fn run(options: Options<'_>) -> std::result::Result<Ending, Error> {
+fn report_on(job: &mut Job, pids: Vec<Tid>, examine: &examine::Options) -> JobReport {
+    let processes: Vec<_> = pids.iter().copied().map(Process::of).collect();
+    let orders = examine.for_each(&processes, false).into_iter().zip(processes).zip(pids);
+    let outcomes = orders.filter_map(|((examine, process), pid)| {
+        job.focus_on(pid);
+        // It can have ended while another was looked at.
+        (job.process.pid() == Some(pid) && !job.process.is_gone())
+            .then(|| examine.examine(job, process, None))
+    });
+    merge(outcomes.collect())
+}
+
+pub async fn run(options: Options<'_>) -> anyhow::Result<Ending> {
     let Options { mut launch, stops, kernels, timeout, no_save, mut examine, tell, publish } = options;
     // So that the host stands at the launch.
     if std::env::var_os("CUDA_LAUNCH_BLOCKING").is_none() {
@@ -49,14 +85,17 @@ pub async fn run(options: Options<'_>) -> std::result::Result<Ending, Error> {
             tell(&notice.to_string());
         }
     };
+    let signals = Signals::take()?;
     let mut job = Job::open(&Target::Program(launch), false)?;
     job.process.choose_kernels_for_nans(kernels);
     job.process.apply(Settings { nan: stops, ..Settings::default() })?;
     job.pass_signals((1..=64).map(Signal).collect())?;
     job.follow(&Reach { children: true, ranks: Vec::new() })?;
-    let root = job.process.pid();
+    let root = job.process.pid().ok_or_else(Error::ended)?;
 
-    let stop = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), next_stop(&mut job, &tell)).await;
+    let stop =
+        tokio::time::timeout(timeout.unwrap_or(Duration::MAX), next_stop(&mut job, root, &signals, &tell))
+            .await;
     let ending = match stop.ok().transpose()? {
         Some(Stop::Exited(Exit::Code(code))) => {
             Ending::Exited { status: code as u8, may_have_faulted: false }
@@ -74,9 +113,12 @@ pub async fn run(options: Options<'_>) -> std::result::Result<Ending, Error> {
             Ending::TimedOut
         }
     };
-    if let (false, Some(pid), Some(root)) = (job.process.is_gone(), job.process.pid(), root) {
+    if let (false, Some(pid)) = (job.process.is_gone(), job.process.pid()) {
+        let peers =
+            job.processes().into_iter().filter(|it| matches!(ending, Ending::TimedOut) && it.has_context());
+        let pids = [pid].into_iter().chain(peers.filter_map(|it| it.pid())).unique().collect();
         examine.save = examine.save.or((!no_save).then(|| format!("warpscope-{root}.warps").into()));
-        publish(&merge(vec![examine.examine(&mut job, Process::of(pid), None)]));
+        publish(&report_on(&mut job, pids, &examine));
     }
     job.leave(Departure::Kill).into_iter().for_each(tell);
     Ok(ending)

@@ -187,13 +187,13 @@ impl Supervisor<'_> {
                     News::Gone(number, failure) => self.forget(number, failure),
                 },
                 Ok((socket, _)) = listener.accept() => self.admit(Monitor::start(socket, stall, messenger.clone())),
-                Ok(Received { signal, has_reached_job }) = signals.next() => {
+                Ok(Received { signal, is_from_terminal }) = signals.next() => {
                     let is_news = REQUESTS_TO_END.contains(&signal) && !self.monitors.is_empty() && !has_reported;
                     // A hangup that the job ignores must not use up the report of its real end.
                     has_reported |= is_news && (signal != Signal::SIGHUP || !ignores_hangups());
                     let report = if is_news { Some(self.examine(Occasion::Signal(signal)).await) } else { None };
                     // Before any output, which may block.
-                    if !has_reached_job && !report.as_ref().is_some_and(|(_, has_fault)| *has_fault) {
+                    if !is_from_terminal && !report.as_ref().is_some_and(|(_, has_fault)| *has_fault) {
                         let orphans = self.monitors.iter().map(|monitor| monitor.pid);
                         send(if has_ended { orphans.collect() } else { vec![self.root] }, signal);
                     }

@@ -62,7 +62,7 @@ pub async fn run_job(words: &[OsString], cupti: Option<&Path>, folder: &Path) ->
             status = child.wait() => break status?,
             received = signals.next() => {
                 let received = received?;
-                if !received.has_reached_job {
+                if !received.is_from_terminal {
                     launch::send(vec![root], received.signal);
                 }
             }
