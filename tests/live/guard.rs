@@ -100,6 +100,9 @@ fn a_byte_in_the_gap_is_found_at_the_free_or_at_the_exit() {
         run(&["--guard"], &[&program(), "leak"]).has_in_order(&overrun).lacks("guarded").status,
         Some(1)
     );
+    assert_eq!(run(&["--guard", "--nan"], &[&program(), "gap"]).has_in_order(&freed).status, Some(1));
+    // Of the three sizes, only 1,001 is no multiple of 16.
+    run(&["--guard"], &[&program(), "reset"]).has("The gaps after 1 were not checked");
     let exact = run(&["--guard", "--guard-alignment", "1"], &[&program(), "gap"]);
     exact.has_in_order(&format!("GPU fault\n{}$\nblock (3,0,0) thread (233,0,0)$", at("write")));
 }

@@ -216,3 +216,9 @@ fn a_request_to_end_under_nan_reaches_those_that_outlive_their_launcher() {
     job.signal(Signal::SIGTERM);
     assert_eq!(job.finish().has("saved").status, Some(128 + 15));
 }
+
+#[test]
+fn a_programs_own_sigtrap_reaches_it_under_nan() {
+    let said = run(&["run", "--nan", "--", "sh", "-c", "trap 'echo trapped; exit 9' TRAP; kill -TRAP $$"]);
+    assert_eq!(said.has("trapped").status, Some(9));
+}

@@ -66,6 +66,7 @@ int main(int, char **words) {
   if (is("before")) fill<<<4, 256>>>(out, -1, 999);
   if (is("gap") || is("leak")) fill<<<4, 256>>>(text, 0, 1001);
   if (is("gap")) cudaFree(text); // @release
+  if (is("reset")) return cudaDeviceReset();
   if (is("freed")) {
     cudaFree(in); // @free
     cudaMalloc(&text, 1000 * sizeof(float));

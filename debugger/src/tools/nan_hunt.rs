@@ -4,12 +4,13 @@ use std::pin::pin;
 use std::time::Duration;
 
 use itertools::Itertools;
-use warpscope_backend::host::{Exit, Launch, Signal, Tid};
+use nix::libc::SIGTRAP;
+use warpscope_backend::host::{Cause, Exit, Launch, Signal, Tid};
 
 use super::examine::{self, merge};
 use super::launch::Signals;
 use super::relay::Relay;
-use super::report::{JobReport, Process};
+use super::report::{JobReport, Process, report};
 use super::supervise::Ending;
 use crate::Error;
 use crate::control::{Departure, KernelChoice, NanStops, Notice, Settings, Stop};
@@ -54,6 +55,12 @@ async fn next_stop(
                 return Err(error.into());
             }
             Event::Stopped(stop @ (Stop::Nan(_) | Stop::Fault(_) | Stop::Exited(_))) => return Ok(stop),
+            // That is how `--guard` tells a debugger.
+            Event::Stopped(stop @ Stop::Host(_, Cause::Signal(Signal(SIGTRAP))))
+                if report(job.machine(), None).is_ok_and(|it| it.overrun().is_some()) =>
+            {
+                return Ok(stop);
+            }
             Event::Stopped(_) => job.resume(job.onwards())?,
             Event::Notice(notice) => tell(notice),
             Event::Running | Event::CodeLoaded(_) => {}
@@ -89,7 +96,7 @@ pub async fn run(options: Options<'_>) -> anyhow::Result<Ending> {
     let mut job = Job::open(&Target::Program(launch), false)?;
     job.process.choose_kernels_for_nans(kernels);
     job.process.apply(Settings { nan: stops, ..Settings::default() })?;
-    job.pass_signals((1..=64).map(Signal).collect())?;
+    job.pass_signals((1..=64).filter(|&signal| signal != SIGTRAP).map(Signal).collect())?;
     job.follow(&Reach { children: true, ranks: Vec::new() })?;
     let root = job.process.pid().ok_or_else(Error::ended)?;
 

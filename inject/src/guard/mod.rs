@@ -132,6 +132,7 @@ impl Guard {
     fn dissolve(&mut self, handle: u64) {
         if let Some(pool) = self.pools.remove(&handle) {
             self.tally.quarantined += pool.quarantined;
+            self.tally.unchecked += pool.unchecked_gaps();
             pool.dissolve();
         }
     }
@@ -145,7 +146,9 @@ impl Guard {
 extern "C" fn finish() {
     let tally = with_guard(|guard| {
         for pool in guard.pools.values_mut() {
-            pool.gpu.identity.as_current(|| pool.check_all());
+            if pool.gpu.identity.as_current(|| pool.check_all()).is_none() {
+                guard.tally.unchecked += pool.unchecked_gaps();
+            }
             guard.tally.quarantined += pool.quarantined;
         }
         std::mem::take(&mut guard.tally)

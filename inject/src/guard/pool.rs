@@ -190,10 +190,18 @@ impl<G: Gpu> Pool<G> {
         }
     }
 
+    fn unchecked(&self) -> impl Iterator<Item = &Block> {
+        let fenced = self.fenced.iter().flat_map(|(_, blocks)| blocks);
+        self.live.values().chain(&self.batch).chain(fenced).filter(|block| block.gap > 0)
+    }
+
+    pub fn unchecked_gaps(&self) -> u64 {
+        self.unchecked().count() as u64
+    }
+
     /// For the end of the program.
     pub fn check_all(&mut self) {
-        let fenced = self.fenced.iter().flat_map(|(_, blocks)| blocks);
-        let blocks: Vec<_> = self.live.values().chain(&self.batch).chain(fenced).cloned().collect();
+        let blocks: Vec<_> = self.unchecked().cloned().collect();
         blocks.iter().for_each(|block| self.check(block));
     }
 

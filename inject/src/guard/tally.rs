@@ -20,6 +20,8 @@ pub struct Tally {
     pub exempt: BTreeMap<Exemption, u64>,
     pub freed: u64,
     pub quarantined: u64,
+    /// Those with a gap that a reset has taken along.
+    pub unchecked: u64,
 }
 
 impl Display for Tally {
@@ -40,6 +42,13 @@ impl Display for Tally {
                 Exemption::OwnContext => "outside a primary context",
             };
             write!(out, "{} {count} {why}", if index == 0 { ". Not guarded:" } else { "," })?;
+        }
+        if self.unchecked > 0 {
+            write!(
+                out,
+                ". The gaps after {} were not checked: free them before cudaDeviceReset",
+                self.unchecked
+            )?;
         }
         Ok(())
     }
