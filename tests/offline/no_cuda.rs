@@ -107,3 +107,25 @@ fn a_launcher_that_does_not_wait_for_its_children_is_told_so() {
         run(&[arguments, &["--", "sh", "-c", "true & wait"]].concat()).lacks("left process");
     }
 }
+
+#[test]
+fn the_drivers_helper_does_not_count_as_a_child_that_is_left() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = r#"cd "$0"; cp /bin/sleep cudbgprocess; ./cudbgprocess 1000 >/dev/null 2>&1 & echo $! >pid
+        until [ /proc/$!/exe -ef cudbgprocess ]; do :; done"#;
+    let said = run(&[
+        "gdb",
+        "-batch",
+        "-nx",
+        "-ex",
+        "continue",
+        "--",
+        "sh",
+        "-c",
+        script,
+        folder.path().to_str().unwrap(),
+    ]);
+    let helper = std::fs::read_to_string(folder.path().join("pid")).unwrap();
+    kill(Pid::from_raw(helper.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
+    said.has("exited normally").lacks("left process");
+}

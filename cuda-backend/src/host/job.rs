@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 
 use procfs::process::{Process, Stat};
 
-use super::{Tid, libcuda_of, rank_of};
+use super::{Tid, executable_of, libcuda_of, rank_of};
 
 /// Whether a variable names the library that `warpscope run` and `warpscope trace` keep in memory.
 pub fn is_our_library(path: &OsStr) -> bool {
@@ -92,13 +92,22 @@ pub fn descendants(root: Tid) -> Vec<Tid> {
     found
 }
 
+/// The driver starts one under a debugger.
+pub(crate) fn is_drivers_helper(pid: Tid) -> bool {
+    executable_of(pid).is_ok_and(|path| path.ends_with("cudbgprocess"))
+}
+
 /// Those that live on in the process group of a program that has ended, and that nobody traces.
 pub fn left_behind_by(leader: Tid) -> Vec<Tid> {
     let is_left = |process: &Process| {
         process.stat().is_ok_and(|stat| stat.pgrp == leader.0 && stat.state != 'Z')
             && process.status().is_ok_and(|status| status.tracerpid == 0)
     };
-    all_processes().filter(is_left).map(|process| Tid(process.pid)).collect()
+    all_processes()
+        .filter(is_left)
+        .map(|process| Tid(process.pid))
+        .filter(|&pid| !is_drivers_helper(pid))
+        .collect()
 }
 
 /// The processes at or below `root` that have a context, and one for each rank that has not got that far. If there

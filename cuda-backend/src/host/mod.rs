@@ -49,11 +49,11 @@ pub use files::{
 pub(crate) use gpus::translate_visible_devices;
 pub use gpus::{InstalledGpu, gpu_in_slot, kernel_module_release};
 pub use handover::{Gate, Handover};
-pub(crate) use job::is_driver_busy;
 pub use job::{
     command_of, cuda_processes, descendants, has_context, has_started_cuda, ignores_hangups, is_our_library,
     is_suspended, left_behind_by, members_of_job, processes_with_libcuda,
 };
+pub(crate) use job::{is_driver_busy, is_drivers_helper};
 pub use libraries::Library;
 pub use linker::Linker;
 pub use memory::Planted;

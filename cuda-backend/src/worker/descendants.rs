@@ -49,8 +49,7 @@ pub(super) struct Descendants {
 
 /// For one at its first instruction. The driver's helper is mostly known by its caller already.
 fn must_run_untraced(process: &mut Process) -> Result<bool> {
-    let is_helper = host::executable_of(process.pid()).is_ok_and(|path| path.ends_with("cudbgprocess"));
-    Ok(is_helper || process.repeat_privileged_exec()?)
+    Ok(host::is_drivers_helper(process.pid()) || process.repeat_privileged_exec()?)
 }
 
 impl Descendant {
