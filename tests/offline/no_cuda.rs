@@ -1,5 +1,6 @@
 //! A CUDA program that could not start CUDA is told so by every command, whose status stays the same.
 
+use std::path::Path;
 use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
@@ -85,6 +86,12 @@ fn nothing_is_said_of_other_programs_or_with_host_only() {
     }
 }
 
+fn end_process_in(pid_file: impl AsRef<Path>) -> Pid {
+    let pid = Pid::from_raw(std::fs::read_to_string(pid_file).unwrap().trim().parse().unwrap());
+    kill(pid, Signal::SIGKILL).unwrap();
+    pid
+}
+
 #[test]
 fn a_launcher_that_does_not_wait_for_its_children_is_told_so() {
     let folder = tempfile::tempdir().unwrap();
@@ -100,8 +107,7 @@ fn a_launcher_that_does_not_wait_for_its_children_is_told_so() {
     for (arguments, status) in commands {
         let launcher = ["--", "sh", "-c", r#"sleep 1000 >/dev/null 2>&1 & echo $! >"$0""#, &file];
         let said = run(&[arguments, &launcher].concat());
-        let child = Pid::from_raw(std::fs::read_to_string(&file).unwrap().trim().parse().unwrap());
-        kill(child, Signal::SIGKILL).unwrap();
+        let child = end_process_in(&file);
         said.has_in_order(&format!("left process {child} running\n`wait`"));
         assert_eq!(said.status, Some(status));
         run(&[arguments, &["--", "sh", "-c", "true & wait"]].concat()).lacks("left process");
@@ -125,7 +131,6 @@ fn the_drivers_helper_does_not_count_as_a_child_that_is_left() {
         script,
         folder.path().to_str().unwrap(),
     ]);
-    let helper = std::fs::read_to_string(folder.path().join("pid")).unwrap();
-    kill(Pid::from_raw(helper.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
+    end_process_in(folder.path().join("pid"));
     said.has("exited normally").lacks("left process");
 }

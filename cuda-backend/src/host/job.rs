@@ -18,6 +18,11 @@ pub fn ignores_hangups() -> bool {
     status.is_ok_and(|status| status.sigign >> (libc::SIGHUP - 1) & 1 == 1)
 }
 
+/// False as soon as it has begun to exit, and for one that we may not look into.
+pub fn is_alive(pid: Tid) -> bool {
+    executable_of(pid).is_ok()
+}
+
 /// By job control, as after Ctrl-Z. It does not show while the process is traced.
 pub fn is_suspended(pid: Tid) -> bool {
     Process::new(pid.0).and_then(|process| process.stat()).is_ok_and(|stat| stat.state == 'T')

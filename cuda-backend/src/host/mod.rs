@@ -38,8 +38,7 @@ pub use child::Newborn;
 pub use container::find_inside;
 pub(crate) use container::{Namespace, has_abstract_socket, inner_pid, join_network, report_inside};
 pub use end::Stragglers;
-pub use environment::lacks_own_library;
-pub use environment::{Environment, current_environment, environment_of, mps_pipe};
+pub use environment::{Environment, current_environment, environment_of, lacks_own_library, mps_pipe};
 pub(crate) use environment::{injected_path, own_library};
 pub use error::{HostError, Result};
 pub(crate) use files::exits_of;
@@ -50,8 +49,8 @@ pub(crate) use gpus::translate_visible_devices;
 pub use gpus::{InstalledGpu, gpu_in_slot, kernel_module_release};
 pub use handover::{Gate, Handover};
 pub use job::{
-    command_of, cuda_processes, descendants, has_context, has_started_cuda, ignores_hangups, is_our_library,
-    is_suspended, left_behind_by, members_of_job, processes_with_libcuda,
+    command_of, cuda_processes, descendants, has_context, has_started_cuda, ignores_hangups, is_alive,
+    is_our_library, is_suspended, left_behind_by, members_of_job, processes_with_libcuda,
 };
 pub(crate) use job::{is_driver_busy, is_drivers_helper};
 pub use libraries::Library;

@@ -107,7 +107,7 @@ impl Live {
         crate::host::may_attach(pid)?;
         match Self::open(start, host_only) {
             // Its end shows as the failure of whichever step it falls into.
-            Err(error) if crate::host::executable_of(pid).is_err() => {
+            Err(error) if !crate::host::is_alive(pid) => {
                 tracing::debug!("while attaching: {error}");
                 let message = format!("process {pid} has ended while warpscope was attaching to it");
                 Err(Error::Host { message, is_wrong_call: false })

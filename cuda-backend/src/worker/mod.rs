@@ -51,13 +51,13 @@ pub fn run(socket: RawFd) -> io::Result<()> {
     // SAFETY: the parent opened this descriptor for us, and nothing else in this process knows of it.
     let socket = unsafe { UnixStream::from_raw_fd(socket) };
     fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-    // Blocked before the driver starts threads, which inherit the mask. The terminal's signals are for others.
-    let mut watched = Signal::SIGCHLD | Signal::SIGTERM;
-    watched.extend(Some(Signal::SIGHUP).filter(|_| !host::ignores_hangups()));
-    // A parent that has blocked them passes them on to the program, and we must be there for that.
+    let mut requests_to_end = SigSet::from(Signal::SIGTERM);
+    requests_to_end.extend(Some(Signal::SIGHUP).filter(|_| !host::ignores_hangups()));
+    // `run` blocks these, to report and pass them on to the program, and we must be there for that.
     let inherited = SigSet::thread_get_mask()?;
-    watched =
-        watched.iter().filter(|&signal| signal == Signal::SIGCHLD || !inherited.contains(signal)).collect();
+    let watched =
+        SigSet::from_iter(requests_to_end.iter().filter(|&it| !inherited.contains(it))) | Signal::SIGCHLD;
+    // Blocked before the driver starts threads, which inherit the mask. The terminal's signals are for others.
     (watched | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTTOU | Signal::SIGTTIN).thread_block()?;
     let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     watchdog::start(socket.try_clone()?);
@@ -124,8 +124,7 @@ fn serve(socket: &UnixStream, signals: &SignalFd, program: &mut Option<Program>)
         let [has_request, has_signal, has_events] = sources.map(|source| source.any() == Some(true));
         is_quiet &= has_request && !has_signal && !has_events && monitor.is_none();
         while has_signal && let Some(signal) = signals.read_signal()? {
-            // A signal to the whole process group must leave our parent the time to report.
-            if signal.ssi_signo != Signal::SIGCHLD as u32 && monitor.is_none() {
+            if signal.ssi_signo != Signal::SIGCHLD as u32 {
                 return Ok(End::Signal);
             }
         }

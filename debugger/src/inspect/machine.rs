@@ -111,6 +111,11 @@ impl Machine {
         self.live().map(|live| live.host())
     }
 
+    /// False for a file.
+    pub fn host_has_ended(&self) -> bool {
+        self.host().is_some_and(|host| host.has_ended())
+    }
+
     pub fn is_live(&self) -> bool {
         self.live().is_some()
     }

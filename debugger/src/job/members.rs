@@ -103,7 +103,7 @@ impl Job {
 
     /// One that has ended meanwhile is no loss.
     fn note_failure(&mut self, member: Member, outcome: Result<()>) {
-        let failure = outcome.err().filter(|_| host::executable_of(member.pid).is_ok());
+        let failure = outcome.err().filter(|_| host::is_alive(member.pid));
         self.process.notices.extend(failure.map(|error| Notice::NotFollowed(member, error)));
     }
 

@@ -92,7 +92,7 @@ impl Options {
         let liveness = if can_run { measure_liveness(job, self.interval, &mut notes)? } else { None };
         let mut report = report(job.machine(), liveness)?;
         // What is left of it would read as a process without a context.
-        if report.fault.is_none() && job.machine().host().is_some_and(|host| host.has_ended()) {
+        if report.fault.is_none() && job.machine().host_has_ended() {
             return Err(Error::ended());
         }
         report.notes.extend(notes);

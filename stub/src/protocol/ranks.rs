@@ -75,7 +75,7 @@ impl Server {
         let row = |inferior: &Inferior| {
             let (Member { rank, pid }, job) = (member_of(inferior), &inferior.job);
             let state = match (job.machine().fault(), job.machine().gpu().warps()) {
-                _ if job.machine().host().is_some_and(|host| host.has_ended()) => "ended".into(),
+                _ if job.machine().host_has_ended() => "ended".into(),
                 _ if !job.process.has_context() => "no context".into(),
                 (Ok(Some(fault)), _) => fault.to_string(),
                 (_, Ok(warps)) if warps.is_empty() => "idle".into(),

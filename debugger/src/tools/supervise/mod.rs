@@ -15,8 +15,7 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use warpscope_backend::host::{
-    Environment, Orphanage, Tid, current_environment, executable_of, has_context, ignores_hangups,
-    members_of_job,
+    Environment, Orphanage, Tid, current_environment, has_context, ignores_hangups, is_alive, members_of_job,
 };
 
 use self::monitor::{Afterwards, Monitor, News};
@@ -313,7 +312,7 @@ impl Supervisor<'_> {
             .filter(|monitor| has_context(monitor.pid) || others.contains(&monitor.pid))
             .collect();
         // The launcher stands in for a job without members, also when it has ended.
-        others.retain(|&pid| is_hang && executable_of(pid).is_ok());
+        others.retain(|&pid| is_hang && is_alive(pid));
         others.retain(|&pid| monitors.iter().all(|monitor| monitor.pid != pid));
         let pids = monitors.iter().map(|monitor| monitor.pid).chain(others.iter().copied());
         let processes: Vec<_> = pids.map(Process::of).collect();

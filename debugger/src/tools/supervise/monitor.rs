@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
-use warpscope_backend::host::{Cause, Tid, executable_of, has_context};
+use warpscope_backend::host::{Cause, Tid, has_context, is_alive};
 use warpscope_backend::{GridId, gpus_are_idle};
 
 use super::stall::{LaunchCount, StallWatch};
@@ -73,7 +73,7 @@ impl Monitor {
             };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(watching));
-            let failure = outcome.err().filter(|_| executable_of(pid).is_ok());
+            let failure = outcome.err().filter(|_| is_alive(pid));
             let _ = news.send(News::Gone(number, failure));
         });
         Some(Self { pid, number, orders, thread })
@@ -126,8 +126,7 @@ impl Watcher<'_> {
         while let Some(Order { options, process, afterwards, answer }) = self.next_order().await? {
             let refusal = if self.is_taken { None } else { self.job.process.take_over().err() };
             let outcome = options.examine(&mut self.job, process, refusal);
-            let has_ended = || self.job.machine().host().is_some_and(|host| host.has_ended());
-            if outcome.report.is_none() && !self.has_faulted() && has_ended() {
+            if outcome.report.is_none() && !self.has_faulted() && self.job.machine().host_has_ended() {
                 return Ok(());
             }
             let shows_fault = outcome.report.as_ref().is_some_and(|report| report.fault.is_some());
