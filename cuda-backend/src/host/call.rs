@@ -274,7 +274,8 @@ impl Process {
     }
 
     fn run_until(&mut self, deadline: Instant, mut done: impl FnMut(&Process) -> bool) -> Result<bool> {
-        let mut pause = Duration::from_micros(50);
+        // An attach waits for each of the program's modules in turn, so it takes many times this.
+        const PAUSE: Duration = Duration::from_micros(100);
         loop {
             self.absorb_available()?;
             let has_execed = self.tasks.values().any(|task| matches!(task.pending, Some(Cause::Exec(_))));
@@ -288,8 +289,7 @@ impl Process {
             if Instant::now() >= deadline {
                 return Ok(false);
             }
-            std::thread::sleep(pause);
-            pause = (pause * 2).min(Duration::from_millis(1));
+            std::thread::sleep(PAUSE);
         }
     }
 }
