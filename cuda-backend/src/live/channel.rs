@@ -9,12 +9,15 @@ use std::process::{Child, Command};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 
 use super::protocol::{self, GpuRequest, Message, Notice, Request};
 use crate::error::{Error, Result};
+use crate::host::map_open_file;
 use crate::worker;
 
 /// The slowest call measured, attaching to PyTorch, takes about a second.
@@ -99,15 +102,23 @@ impl Channel {
         }
     }
 
+    /// The contents of the file that follows an answer.
+    pub fn receive_file(&mut self) -> Result<Bytes> {
+        let file = protocol::receive_file(&self.socket).map_err(|error| self.give_up_reading(error))?;
+        file.ok_or(Errno::EMFILE.into()).and_then(|file| map_open_file(&file)).map_err(Error::no_room)
+    }
+
     fn receive(&mut self) -> Result<Message> {
-        protocol::receive(&self.socket).map_err(|error| {
-            self.give_up(match error.kind() {
-                ErrorKind::WouldBlock => {
-                    Error::Timeout { task: "answer".into(), seconds: self.deadline.as_secs() }
-                }
-                ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => lost("it was killed or has crashed"),
-                _ => lost(error),
-            })
+        protocol::receive(&self.socket).map_err(|error| self.give_up_reading(error))
+    }
+
+    fn give_up_reading(&mut self, error: std::io::Error) -> Error {
+        self.give_up(match error.kind() {
+            ErrorKind::WouldBlock => {
+                Error::Timeout { task: "answer".into(), seconds: self.deadline.as_secs() }
+            }
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => lost("it was killed or has crashed"),
+            _ => lost(error),
         })
     }
 

@@ -270,7 +270,8 @@ impl Gpu for Live {
             image,
             size: known.module.size,
         });
-        self.ask_gpu(request.ok_or(Error::missing("that module"))?)
+        self.ask_gpu::<()>(request.ok_or(Error::missing("that module"))?)?;
+        self.channel.borrow_mut().receive_file()
     }
 
     fn loaded_sections(&self, module: ModuleId) -> Result<Vec<(usize, Pc)>> {

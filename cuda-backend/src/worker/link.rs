@@ -1,6 +1,7 @@
 //! The worker's connection to the driver in one program, and what it must undo on leaving.
 
 use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
 
 use bytemuck::bytes_of;
 use bytes::Bytes;
@@ -20,6 +21,8 @@ pub(super) struct Link {
     pub was_requested: bool,
     /// Whether the program has PIDs or a network of its own.
     pub is_in_container: bool,
+    /// It is to follow the last answer.
+    pub enclosure: Option<File>,
     contexts: Vec<Context>,
     /// Their end has been announced, but they can be examined until the program is released.
     ending: Vec<Context>,
@@ -44,6 +47,7 @@ impl Link {
             libcuda,
             was_requested: false,
             is_in_container,
+            enclosure: None,
             contexts: Vec::new(),
             ending: Vec::new(),
             breakpoints: HashSet::new(),
@@ -182,7 +186,7 @@ impl Link {
             GpuRequest::Devices => reply(api.devices()),
             GpuRequest::PciSlot(device) => reply(api.pci_slot(device)),
             GpuRequest::Image { device, handle, image, size } => {
-                reply(api.image(device, handle, image, size).map(Bytes::from))
+                reply(api.image(device, handle, image, size).map(|file| self.enclosure = Some(file)))
             }
             GpuRequest::LoadedFunctions { device, handle, range } => {
                 reply(api.loaded_functions(device, handle, range))

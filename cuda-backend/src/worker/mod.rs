@@ -58,7 +58,9 @@ pub fn run(socket: RawFd) -> io::Result<()> {
     let watched =
         SigSet::from_iter(requests_to_end.iter().filter(|&it| !inherited.contains(it))) | Signal::SIGCHLD;
     // Blocked before the driver starts threads, which inherit the mask. The terminal's signals are for others.
-    (watched | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTTOU | Signal::SIGTTIN).thread_block()?;
+    // A file past `ulimit -f` must be an error, and not our end.
+    (watched | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTTOU | Signal::SIGTTIN | Signal::SIGXFSZ)
+        .thread_block()?;
     let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     watchdog::start(socket.try_clone()?);
     let mut program = None;
@@ -144,11 +146,13 @@ fn serve(socket: &UnixStream, signals: &SignalFd, program: &mut Option<Program>)
                 }
                 request => answer(program, request).unwrap_or_else(|error| reply::<()>(Err(error))),
             };
+            let enclosure = program.as_mut().and_then(|program| program.link.as_mut()?.enclosure.take());
             // What a request brought to light goes first, so that its answer is read in that light.
             if !is_quiet {
                 send_notices(socket, program)?;
             }
             protocol::send(socket, &Message::Reply(reply.into()))?;
+            enclosure.iter().try_for_each(|file| protocol::send_file(socket, file))?;
         }
     }
 }

@@ -9,8 +9,8 @@ mod sources;
 mod words;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -42,7 +42,8 @@ pub struct CodeAddress {
 #[derive(Default)]
 pub struct Program {
     cubins: RefCell<Vec<Rc<Cubin>>>,
-    by_image: RefCell<HashMap<Bytes, CubinId>>,
+    /// Images differ within their first bytes, and a hash would read them whole.
+    by_image: RefCell<BTreeMap<Bytes, CubinId>>,
     pub(crate) sources: RefCell<Sources>,
     listings: RefCell<Listings>,
     /// Whether long names keep their template arguments in SASS and in gdb.
