@@ -8,7 +8,7 @@ use warpscope_backend::host::{Tid, has_context, rank_of};
 use warpscope_backend::warps::Writer;
 
 use super::report::{
-    Communicator, Failure, JobReport, Process, Report, ask_ras, measure_liveness, report, report_host,
+    Communicator, Failure, JobReport, Process, Report, ask_ras, measure_liveness, report_host, report_on,
 };
 use crate::control::{Departure, Notice};
 use crate::inspect::Target;
@@ -76,27 +76,25 @@ impl Options {
         job.program().set_source_folders(self.source_folders.clone());
         match refusal.map_or_else(|| self.examine_whole(job, &process), Err) {
             Ok(report) => Outcome { report: Some(report), failure: None },
-            Err(error) => {
-                let mut report = report_host(job.machine());
-                report.iter_mut().for_each(|report| report.process.is_suspended = process.is_suspended);
-                Outcome { report, failure: Some((process, error)) }
-            }
+            Err(error) => Outcome {
+                report: report_host(process.clone(), job.machine()),
+                failure: Some((process, error)),
+            },
         }
     }
 
     /// A snapshot that cannot be saved does not cost the report.
-    fn examine_whole(&self, job: &mut Job, untouched: &Process) -> Result<Report> {
+    fn examine_whole(&self, job: &mut Job, process: &Process) -> Result<Report> {
         let mut notes = Vec::new();
         let can_run =
             job.machine().is_live() && !job.machine().gpu().contexts().is_empty() && !self.interval.is_zero();
         let liveness = if can_run { measure_liveness(job, self.interval, &mut notes)? } else { None };
-        let mut report = report(job.machine(), liveness)?;
+        let mut report = report_on(process.clone(), job.machine(), liveness)?;
         // What is left of it would read as a process without a context.
         if report.fault.is_none() && job.machine().host_has_ended() {
             return Err(Error::ended());
         }
         report.notes.extend(notes);
-        report.process.is_suspended |= untouched.is_suspended;
         if job.machine().is_live() && !report.collectives.is_empty() {
             report.communicators.clone_from(&self.communicators);
         }

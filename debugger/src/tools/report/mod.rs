@@ -225,6 +225,11 @@ impl From<NamedValue> for Variable {
 
 /// Of the moment at which the GPU stands. A live host must be stopped.
 pub fn report(machine: &Machine, liveness: Option<Liveness>) -> Result<Report> {
+    report_on(machine.host().map(|host| Process::of(host.pid())).unwrap_or_default(), machine, liveness)
+}
+
+/// The same for a process that was looked up before it was stopped, which is when a suspension shows.
+pub(super) fn report_on(process: Process, machine: &Machine, liveness: Option<Liveness>) -> Result<Report> {
     let wait_groups = machine.wait_groups()?;
     let warps = wait_groups.iter().map(|wait_group| &wait_group.group.members[0].0);
     let first_warps = warps.unique_by(|warp| warp.grid).collect_vec();
@@ -242,6 +247,7 @@ pub fn report(machine: &Machine, liveness: Option<Liveness>) -> Result<Report> {
         collectives: collectives(machine, &first_warps)?,
         nan: machine.nan().map(|it| nan::Nan::of(machine, it, &grids)).transpose()?,
         motion: liveness,
+        process,
         ..Report::default()
     };
     if let Err(error) = add_host(machine, &mut report) {
@@ -293,8 +299,8 @@ pub fn mbarrier_table(machine: &Machine) -> Result<String> {
 }
 
 /// For a live program whose GPU cannot be examined.
-pub fn report_host(machine: &Machine) -> Option<Report> {
-    let mut report = Report { gpu: GpuUse::Unknown, ..Report::default() };
+pub(super) fn report_host(process: Process, machine: &Machine) -> Option<Report> {
+    let mut report = Report { process, gpu: GpuUse::Unknown, ..Report::default() };
     machine.host().and_then(|_| add_host(machine, &mut report).ok())?;
     report.sign();
     Some(report)
@@ -302,7 +308,6 @@ pub fn report_host(machine: &Machine) -> Option<Report> {
 
 fn add_host(machine: &Machine, report: &mut Report) -> Result<()> {
     if let Some(host) = machine.host() {
-        report.process = Process::of(host.pid());
         report.dead_ranks = if report.is_waiting() { dead_neighbours(host.pid()) } else { Vec::new() };
     }
     report.host = machine.host_stacks()?;
