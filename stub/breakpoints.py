@@ -6,7 +6,7 @@ gdb gets this after warpscope.py and dprintfs.py, in one file.
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import gdb
@@ -30,6 +30,8 @@ class Breakpoints:
 
     def __init__(self) -> None:
         self.told: str | None = None
+        # What that says of each, by its number.
+        self.described: dict[int, list[str]] = {}
         self.is_due = self.is_busy = False
         self.dprintfs = Dprintfs()
         self.suspended: list[gdb.Breakpoint | Dprintf] = []
@@ -76,7 +78,21 @@ class Breakpoints:
         if place and not on_gpu and not breakpoint.hit_count and (breakpoint.pending or has_slid):
             yield f"unbound {breakpoint.number} {place}"
 
-    def tell_of_new(self, _event: object) -> None:
+    def describe(self, breakpoint: gdb.Breakpoint) -> list[str]:
+        if breakpoint.enabled:
+            return [*self.describe_stops(breakpoint), *self.describe_place(breakpoint)]
+        # Without its name, the server might never bring back the code that a suspended one waits for.
+        return [*self.describe_place(breakpoint)] if breakpoint in self.suspended else []
+
+    def tell_of_change(self, breakpoint: gdb.Breakpoint) -> None:
+        """gdb reports one at each hit, and for every breakpoint when code comes or goes. Few matter."""
+        if breakpoint.expression is not None or self.is_busy:
+            return
+        is_logpoint = LOGPOINT.fullmatch(breakpoint.condition or "")
+        if is_logpoint or self.described.get(breakpoint.number) != self.describe(breakpoint):
+            self.tell()
+
+    def tell_soon(self, _event: object) -> None:
         """It can wait for the end of the command, or for the hook of one that resumes."""
         if len(gdb.breakpoints()) <= self.MANY:
             self.tell()
@@ -97,10 +113,11 @@ class Breakpoints:
         if self.is_busy:
             return
         self.is_due = False
-        describers = [
-            *(self.describe_stops(found) for found in self.of_code() if found.enabled),
-            # Without its name, the server might never bring back the code that a suspended one waits for.
-            *map(self.describe_place, [*self.enabled(), *(it for it in self.suspended if it.is_valid())]),
+        self.described = {found.number: self.describe(found) for found in self.of_code()}
+        suspended = [it for it in self.suspended if isinstance(it, Dprintf) and it.is_valid()]
+        describers: list[Iterable[str]] = [
+            *self.described.values(),
+            *map(self.describe_place, [*self.dprintfs.enabled(), *suspended]),
             *(describe() for describe in DESCRIBERS),
         ]
         report = "\n".join(line for lines in describers for line in lines)
@@ -147,9 +164,10 @@ BREAKPOINTS = Breakpoints()
 
 def install_breakpoints() -> None:
     events = gdb.events
-    events.breakpoint_created.connect(BREAKPOINTS.tell_of_new)
-    for registry in (events.breakpoint_modified, events.breakpoint_deleted, events.stop):
-        registry.connect(BREAKPOINTS.tell)
+    events.breakpoint_created.connect(BREAKPOINTS.tell_soon)
+    events.breakpoint_deleted.connect(BREAKPOINTS.tell_soon)
+    events.breakpoint_modified.connect(BREAKPOINTS.tell_of_change)
+    events.stop.connect(BREAKPOINTS.tell)
     events.new_objfile.connect(BREAKPOINTS.restore)
     # For a `run` that the user has declined, or that has failed.
     events.before_prompt.connect(BREAKPOINTS.restore)

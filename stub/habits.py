@@ -97,6 +97,10 @@ class Forks:
                 exchange(f"catch-forks {wanted}")
                 self.told = wanted
 
+    def on_change(self, breakpoint: gdb.Breakpoint) -> None:
+        if breakpoint.type == gdb.BP_CATCHPOINT:
+            self.tell()
+
     def on_new_process(self) -> None:
         """It may be another server's."""
         self.told = ""
@@ -127,13 +131,9 @@ def install_habits() -> None:
 
     events = gdb.events
     events.new_thread.connect(on_new_thread)
-    for registry in (
-        events.breakpoint_created,
-        events.breakpoint_modified,
-        events.breakpoint_deleted,
-        events.stop,
-    ):
-        registry.connect(forks.tell)
+    for registry in (events.breakpoint_created, events.breakpoint_modified, events.breakpoint_deleted):
+        registry.connect(forks.on_change)
+    events.stop.connect(forks.tell)
     BEFORE_RESUMING.extend([forks.tell, shell.warn_if_unused])
     # CPython's own goes first, and replaces this one if it is loaded later.
     try:
