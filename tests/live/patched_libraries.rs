@@ -25,11 +25,9 @@ fn a_condition_on_every_instruction_leaves_a_debug_build_of_cub_the_same() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_condition_on_every_instruction_leaves_cub_tma_and_wgmma_the_same() {
+fn a_condition_on_every_instruction_leaves_tma_and_wgmma_the_same() {
     let repeats = cuda_program("repeats", "-arch=sm_90a -O3 -lineinfo");
-    for kernel in ["reduce", "multiply"] {
-        assert_same_with_conditions_everywhere(&[&repeats, kernel], kernel);
-    }
+    assert_same_with_conditions_everywhere(&[&repeats, "multiply"], "multiply");
 }
 
 #[test]

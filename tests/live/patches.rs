@@ -324,6 +324,12 @@ fn a_condition_on_every_instruction_leaves_a_recursion_the_same() {
     assert_same_with_conditions_everywhere(&[&debug_build("factorials")], "factorials");
 }
 
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_condition_on_every_instruction_leaves_cubs_reduction_the_same() {
+    assert_same_with_conditions_everywhere(&[&build("repeats", "-O3 -lineinfo"), "reduce"], "reduce");
+}
+
 /// They are set in a first run and tested in a second, since a launch that has begun cannot be patched.
 pub fn assert_same_with_conditions_everywhere(command: &[&str], kernel: &str) {
     let mut alone = Command::new(command[0]);

@@ -15,7 +15,7 @@ use crate::ids::{ContextId, DebuggerId, DeviceId, ModuleId, ProgramId, Section};
 use crate::machine::{GlobalMemory, Module};
 use crate::truth::Truth;
 
-/// How many instructions a device runs before the next call is answered.
+/// How many instructions a device runs, for all programs together, before the next call is answered.
 const SLICE: u64 = 2_000_000;
 
 pub struct Context {
@@ -175,14 +175,14 @@ impl World {
 
     /// Gives each device a slice. Returns the most that any of them has left to do.
     pub fn advance(&mut self) -> Activity {
-        let mut most = Activity::Idle;
+        let (mut most, slice) = (Activity::Idle, SLICE / self.programs.len().max(1) as u64);
         for program in self.programs.values_mut().filter(|_| self.awaited_call.is_none()) {
             for index in 0..program.devices.len() {
                 let (device, mut outside) = program.device(DeviceId(index as u32), &mut self.truth).unwrap();
                 if device.is_suspended {
                     continue;
                 }
-                let activity = device.run(SLICE, &mut outside);
+                let activity = device.run(slice, &mut outside);
                 let has_stopped = activity == Activity::Stopped;
                 match program.debugger.filter(|&(_, link)| link != Link::Detaching) {
                     Some((id, _)) if has_stopped => {

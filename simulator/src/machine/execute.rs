@@ -111,6 +111,7 @@ impl Warp {
             Operation::SavePredicates => execution.save_predicates(),
             Operation::RestorePredicates => execution.restore_predicates(),
             Operation::VoteAny => execution.vote_any(),
+            Operation::ShuffleDown => execution.shuffle_down(),
         }
         self.pc = self.pc.next();
         outcome

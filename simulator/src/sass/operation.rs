@@ -16,6 +16,7 @@ pub enum Operation {
     SavePredicates,
     RestorePredicates,
     VoteAny,
+    ShuffleDown,
     Load(Space, Width),
     Store(Space, Width),
     /// With its size, and whether the old value is a result.
@@ -300,6 +301,7 @@ impl Operation {
             "P2R" => Self::SavePredicates,
             "R2P" => Self::RestorePredicates,
             "VOTE" if with.take("ANY") => Self::VoteAny,
+            "SHFL" if with.take("DOWN") => Self::ShuffleDown,
             "ISETP" => Self::Compare(with.integer(), with.comparison()?),
             "FSETP" => {
                 let comparison = with.comparison()?;
