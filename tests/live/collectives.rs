@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use nix::sys::signal::Signal;
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 
 use crate::report::report;
 use crate::run::run;
@@ -68,16 +69,23 @@ fn a_killed_rank_is_dead() {
     first_lines(&report(&["--pid", &pids(&ranks)])).has("Dead       no process is left of rank 1");
 }
 
-/// Over sockets NCCL notices the other call, which ends rank 1 and perhaps one more.
+/// Over sockets, the calls take each other's data. Which ranks then end and which hang is a matter of chance.
 #[test]
 #[ignore = "needs a GPU"]
-fn a_rank_that_has_died_of_another_order_is_dead() {
+fn after_calls_in_another_order_the_ranks_that_have_ended_are_dead() {
     let mut ranks = start_ranks("order", true);
-    assert!(!ranks.remove(1).child.wait().unwrap().success());
-    ranks.retain_mut(|rank| rank.child.try_wait().unwrap().is_none());
-    let verdict = first_lines(&report(&["--pid", &pids(&ranks)])).text;
-    let dead = verdict.lines().find_map(|line| line.strip_prefix("Dead       no process is left of rank"));
-    assert!(dead.is_some_and(|ranks| ranks.contains('1')), "{verdict}");
+    let have_ended = |ranks: &mut [Background]| {
+        Vec::from_iter((0..3).filter(|&rank| ranks[rank].child.try_wait().unwrap().is_some()))
+    };
+    waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT).unwrap();
+    let before = have_ended(&mut ranks);
+    let left = (0..3).filter(|rank| !before.contains(rank)).map(|rank| ranks[rank].pid());
+    let verdict = first_lines(&report(&["--pid", &Vec::from_iter(left).join(",")]));
+    let (_, named) = verdict.has("Waiting    rank").text.split_once("no process is left of rank").unwrap();
+    let dead =
+        Vec::from_iter((0..3).filter(|rank| named.lines().next().unwrap().contains(&rank.to_string())));
+    let after = have_ended(&mut ranks);
+    assert!(before.iter().all(|it| dead.contains(it)) && dead.iter().all(|it| after.contains(it)));
 }
 
 #[test]

@@ -26,6 +26,8 @@ fn a_hang_is_reported_and_saved_and_then_finishes() {
         &[
             ("cuda block (3,0,0) thread (64,0,0)", ""),
             ("bt", "wait_for_peer (\nhang.cu:17"),
+            // The lane can be in the loop's call of `__nanosleep`.
+            ("frame function wait_for_peer", ""),
             ("print *flag", "= 0$"),
         ],
     );

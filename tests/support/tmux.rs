@@ -7,7 +7,8 @@ use tempfile::TempDir;
 
 use crate::support::binary;
 
-const DEADLINE: Duration = Duration::from_secs(12);
+/// A Python job takes 20 s to get to its first kernel.
+const DEADLINE: Duration = Duration::from_secs(45);
 const ENDED: &str = "warpscope ended with";
 
 /// A tmux server of its own, with one window.

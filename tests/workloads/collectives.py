@@ -4,7 +4,7 @@ usage: torchrun --nproc-per-node 3 collectives.py MISTAKE
 
 skip:  it leaves out a collective and sleeps. The other two hang in NCCL's kernel.
 size:  it reduces half as many elements. Over sockets, this job soon ends.
-order: it broadcasts first. Over sockets, rank 1 ends with an NCCL error, and another rank hangs on.
+order: it broadcasts first. Over sockets, some ranks then end, and another hangs on.
 """
 
 import os
