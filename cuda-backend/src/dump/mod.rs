@@ -1,5 +1,6 @@
 //! The core dumps that the driver writes.
 
+mod correction;
 mod rows;
 mod sections;
 
@@ -10,6 +11,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+pub(crate) use self::correction::correct;
 use self::rows::{BacktraceRow, BlockRow, ContextRow, DeviceRow, GridRow, LaneRow, SmRow, WarpRow};
 pub(crate) use self::sections::{HEADER_SIZE, table_size, table_start};
 use self::sections::{Kind, Row, Section, Sections};

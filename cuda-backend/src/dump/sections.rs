@@ -1,6 +1,8 @@
 //! The ELF container of a core dump. Its sections form a tree: each names its parent's table in
 //! `sh_link` and the parent's row in `sh_info`.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 use bytes::Bytes;
 use object::LittleEndian as LE;
@@ -94,6 +96,13 @@ pub(super) struct Section {
     pub size: usize,
 }
 
+impl Section {
+    /// In the file.
+    pub fn place(&self) -> Range<usize> {
+        self.offset..self.offset + self.size
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Sections {
     file: Bytes,
@@ -162,7 +171,14 @@ impl Sections {
     }
 
     pub fn data(&self, section: &Section) -> Bytes {
-        self.file.slice(section.offset..section.offset + section.size)
+        self.file.slice(section.place())
+    }
+
+    /// In the file, of one of [`Self::children`].
+    pub fn place_of_row(&self, kind: Kind, parent: Row, row: Row) -> Range<usize> {
+        let (start, size) =
+            self.child(kind, parent).map_or((0, 0), |table| (table.offset, table.row_size as usize));
+        start + row.number as usize * size..start + (row.number as usize + 1) * size
     }
 
     /// The rows of a table. Their size varies with the driver: fields that it did not write read as 0.

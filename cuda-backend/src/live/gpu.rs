@@ -13,6 +13,7 @@ use super::protocol::{GpuRequest, Request};
 use super::{Live, device_info, warp_states};
 use crate::driver::abi::GridInfo;
 use crate::driver::{DriverCode, Limit};
+use crate::dump;
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, Image, Memory, Register, RegisterFile, Warps};
 use crate::model::*;
@@ -117,7 +118,11 @@ impl Live {
 
     /// `path` is absolute.
     pub fn write_core_dump(&self, path: &Path) -> Result<()> {
-        self.ask_at_rest(GpuRequest::CoreDump(path.to_owned()))
+        self.ask_at_rest::<()>(GpuRequest::CoreDump(path.to_owned()))?;
+        if self.has_stubs() {
+            dump::correct(path, self, |lane, register| self.borrowed_register(lane, register))?;
+        }
+        Ok(())
     }
 
     /// Runs the lane's warp alone to `pc` or a breakpoint, or by one instruction if the driver refuses. The

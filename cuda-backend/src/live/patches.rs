@@ -178,8 +178,12 @@ impl Live {
         sites.into_iter().try_for_each(|at| pass(at).or_else(|_| pass(at)).map(drop))
     }
 
+    pub(super) fn has_stubs(&self) -> bool {
+        !self.patches.borrow().stubs.is_empty()
+    }
+
     fn whereabouts_of(&self, lane: LaneId) -> Result<Option<(Whereabouts, Borrowed)>> {
-        if self.patches.borrow().stubs.is_empty() {
+        if !self.has_stubs() {
             return Ok(None);
         }
         let pc = self.true_warps()?.get(&lane.warp).map(|warp| warp.pcs[lane.index as usize]);
@@ -247,7 +251,7 @@ impl Live {
 
     pub(super) fn shown_warps(&self) -> Result<Warps> {
         let warps = self.true_warps()?;
-        if self.patches.borrow().stubs.is_empty() {
+        if !self.has_stubs() {
             return Ok(warps);
         }
         let [as_given, as_shown] = self.patches.borrow().shown.clone().unwrap_or_default();
@@ -320,7 +324,7 @@ impl Live {
 
     /// The warp as it is and as it is shown, if its next instruction is ours.
     fn detoured(&self, id: WarpId) -> Result<Option<(Warp, Pc)>> {
-        if self.patches.borrow().stubs.is_empty() {
+        if !self.has_stubs() {
             return Ok(None);
         }
         let Some((warp, shown)) =
