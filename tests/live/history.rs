@@ -33,3 +33,14 @@ fn a_fault_whose_warp_has_exited_has_its_launch() {
     let among = run(&["--guard", "--history"], &[&build("last_stores", "-O3 -g -lineinfo"), "among"]);
     among.has("Faulted").has("launch 5, ").lacks("this kernel and shape");
 }
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn freed_memory_whose_addresses_the_host_has_taken_is_no_host_pointer() {
+    let program = build("reused", "-g -G");
+    let [make, drop] = ["make", "drop"].map(|tag| format!("reused.cu:{}", line_of("reused.cu", tag)));
+    run(&["--history"], &[&program]).lacks("points into the host's memory").has_in_order(&format!(
+        "allocated at {make} and freed at {drop}. The host has used those addresses since.\ntable = 0x\n(freed)"
+    ));
+    run(&[], &[&program]).has_in_order("table points into the host's memory\nmay have been freed");
+}

@@ -113,7 +113,8 @@ fill<<<(4,1,1), (64,1,1)>>> in job > compute, 3 times$";
     let transcript = history(&["--blame"], &[&debug_build("phases"), "freed"]);
     let table = transcript.text.split_once("table=").unwrap().1.split_once(' ').unwrap().0;
     transcript.has_in_order(&format!(
-        "Allocation 67,108,864 bytes at {table} from cuMemAlloc\nbefore the last launch\nat its start$\n{launches}"
+        "and freed at phases.cu\nAllocation 67,108,864 bytes at {table} from cuMemAlloc\nbefore the last launch\n\
+         the address is 100 bytes into it$\n{launches}"
     ));
     // The host's stack leads through our library.
     assert_eq!(transcript.has("The host is in main at phases.cu").status, Some(1));

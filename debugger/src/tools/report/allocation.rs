@@ -156,7 +156,9 @@ impl Ledger<'_> {
         let explained = pointers.filter_map(|parameter| {
             let allocation = self.allocation(self.around(parameter.value.as_deref())?, Some(&parameter.name));
             match (&allocation.freed, allocation.other_device, parameter.points_to) {
-                (Some(_), _, Some(Pointee::Unmapped)) => parameter.points_to = Some(Pointee::Freed),
+                (Some(_), _, Some(Pointee::Unmapped | Pointee::Host)) => {
+                    parameter.points_to = Some(Pointee::Freed)
+                }
                 (None, Some(_), _) => parameter.points_to = Some(Pointee::OtherDevice),
                 _ => {}
             }

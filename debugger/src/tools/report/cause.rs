@@ -2,7 +2,7 @@
 
 use warpscope_backend::Memory;
 
-use super::model::{BadAccess, Cause, Fault, Kernel, Location, Pointee, Report};
+use super::model::{BadAccess, Cause, Fault, Kernel, Location, Parameter, Pointee, Report};
 use crate::inspect::{Flaw, Lane, STACK_POINTER, USUAL_SHARED, general};
 use crate::program::{counted, with_commas};
 
@@ -26,15 +26,29 @@ fn edge_of(access: &BadAccess) -> Option<u64> {
     access.address()?.checked_add_signed(-access.mapped.as_ref()?.bytes)
 }
 
-fn bad_argument(access: &BadAccess, kernel: &Kernel) -> Option<Cause> {
+/// The addresses of freed GPU memory go back to the system, and the host's next mapping can take them.
+fn host_pointer(report: &Report, argument: &Parameter, subject: &str) -> Option<Cause> {
+    const GPU_ALIGNMENT: u64 = 512;
+    let allocation = report.history.as_ref().and_then(|history| history.allocation.as_ref());
+    allocation.is_none_or(|it| it.freed.is_none() || !it.holds_address()).then_some(())?;
+    let pointer = argument.value.as_ref().and_then(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
+    let doubt = if report.history.is_none() && pointer.is_some_and(|it| it.is_multiple_of(GPU_ALIGNMENT)) {
+        " It is aligned like GPU memory, so it may have been freed, and its addresses used again. --history tells."
+    } else {
+        ""
+    };
+    cause(
+        "host_pointer",
+        format!("{subject} points into the host's memory, and the address was computed from it.{doubt}"),
+        "Copy the data to the GPU, or allocate it with cudaMallocManaged or cudaMallocHost.",
+    )
+}
+
+fn bad_argument(report: &Report, access: &BadAccess, kernel: &Kernel) -> Option<Cause> {
     let base = kernel.parameters.get(access.base?)?;
     let (name, verb) = (&base.name, if base.points_to.is_none() { " has a pointer that" } else { "" });
     match (access.base_points_to?, access.flaw) {
-        (Pointee::Host, Flaw::HostMemory) => cause(
-            "host_pointer",
-            format!("{name}{verb} points into the host's memory, and the address was computed from it."),
-            "Copy the data to the GPU, or allocate it with cudaMallocManaged or cudaMallocHost.",
-        ),
+        (Pointee::Host, Flaw::HostMemory) => host_pointer(report, base, &format!("{name}{verb}")),
         (Pointee::Null, _) => cause(
             "null_argument",
             format!("{name} is null, and the address was computed from it."),
@@ -105,6 +119,8 @@ fn wrong_allocation(report: &Report) -> Option<Cause> {
     let at =
         |line: &Option<Location>| line.as_ref().map_or(String::new(), |it| format!(" at {}", it.position()));
     let memory = format!("The address lies in memory that was allocated{}", at(&allocation.line));
+    let is_reused = report.fault.as_ref()?.access.as_ref()?.flaw == Flaw::HostMemory;
+    let reuse = if is_reused { " The host has used those addresses since." } else { "" };
     match (&allocation.freed, allocation.other_device) {
         _ if !allocation.holds_address() => allocation.is_guarded.then_some(()).and(cause(
             "out_of_bounds",
@@ -118,7 +134,7 @@ fn wrong_allocation(report: &Report) -> Option<Cause> {
         )),
         (Some(freed), _) if freed.is_before_last_launch || allocation.is_guarded => cause(
             "use_after_free",
-            format!("{memory} and freed{}.", at(&freed.line)),
+            format!("{memory} and freed{}.{reuse}", at(&freed.line)),
             "Free it only when the kernels that use it have finished.",
         ),
         (None, Some(device)) => cause(
@@ -136,7 +152,7 @@ pub(super) fn cause_of(report: &Report, lane: Option<&Lane>) -> Option<Cause> {
     let Some(lane) = lane else { return wrong_allocation(report) };
     let kernel = report.kernels.get(fault.kernel?)?;
     (access.flaw != Flaw::Misaligned).then_some(())?;
-    (bad_argument(access, kernel).or_else(|| stack_overflow(access, fault, lane)))
+    (bad_argument(report, access, kernel).or_else(|| stack_overflow(access, fault, lane)))
         .or_else(|| too_little_shared_memory(access, lane))
         .or_else(|| wrapped_index(access))
         .or_else(|| wrong_allocation(report))
