@@ -1,6 +1,6 @@
 //! Launched programs: breakpoints, values, stepping and faults.
 
-use crate::support::{Exchange, debug};
+use crate::support::{Exchange, debug, debug_in_one_gdb};
 use crate::{build, debug_build, optimized_build};
 
 pub const IN_BLEND: &[Exchange] =
@@ -55,6 +55,15 @@ fn a_kernel_that_is_static_or_a_template_does_not_stop_in_its_stub_but_its_launc
     for flags in ["-g -G", "-O3 -lineinfo", "-O3"] {
         debug(&["--", &build("linkage", &format!("--extended-lambda {flags}"))], &dialogue);
     }
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_host_that_reaches_a_stub_just_as_the_gpu_stops_does_not_stop_there() {
+    let mut dialogue = vec![("break first", ""), ("break second", ""), ("start", "")];
+    dialogue.extend([("continue", "block (0,0,0)\nfirst"), ("continue", "block (0,0,0)\nsecond")].repeat(40));
+    dialogue.push(("continue", "total=120$\nexited normally"));
+    debug_in_one_gdb(&["--", &debug_build("alternate")], &dialogue);
 }
 
 #[test]

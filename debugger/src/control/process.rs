@@ -363,10 +363,11 @@ impl Process {
                 self.meet(live, tid)?;
                 host_runs.then(|| live.proceed()).transpose().map(|_| None)?
             }
+            // It can have come together with the last stop, and then comes again.
             Event::Host(host::Event::Stopped { tid, cause: Cause::Breakpoint })
-                if host_runs && self.is_in_stub_with_twin(live.host().registers(tid)?.pc()) =>
+                if self.is_in_stub_with_twin(live.host().registers(tid)?.pc()) =>
             {
-                live.proceed().map(|()| None)?
+                host_runs.then(|| live.proceed()).transpose().map(|_| None)?
             }
             Event::Host(host::Event::Stopped { tid, cause }) if self.is_echo_of_interrupt(tid, &cause) => {
                 host_runs.then(|| live.proceed()).transpose().map(|_| None)?
