@@ -161,9 +161,11 @@ fn what_cannot_be_compiled_is_tested_by_stopping_and_says_why() {
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
 fn the_last_of_very_many_conditions_arrives() {
-    let never = format!("break {} if x == -1.5{}", at("probe"), " || x == -2.5".repeat(20));
+    // The blanks make the list longer than a packet, and cost nothing to compile.
+    let never = format!("break {} if x =={}-1.5", at("probe"), " ".repeat(260));
     let dialogue = [
         (&*format!("python [gdb.execute('{never}', to_string=True) for _ in range(300)]"), ""),
+        ("python print(sum(len(it.condition) for it in gdb.breakpoints()))", "80400$"),
         (&format!("break {} if clusterIdx.x == 0 && i == 6", at("store")), ""),
         ("run", "it uses clusters\nhit Breakpoint 301"),
     ];
