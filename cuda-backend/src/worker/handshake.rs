@@ -50,13 +50,14 @@ pub(super) fn load(pid: Tid, libcuda: Libcuda) -> Result<Link> {
 
 /// Finds out whether the library starts, which an attach learns only when it is too late to turn back. Started
 /// before the program has been asked, the library pauses for 500 ms. It starts once in a process, so this takes a
-/// worker of its own. `tell` gets the outcome before the library is ended, so that the attach need not wait for that.
-pub(super) fn rehearse(link: &Link, tell: impl FnOnce(Result<()>)) {
+/// worker of its own.
+pub(super) fn rehearse(link: &Link) -> Result<()> {
     // A driver may say that it is not ready until the program has been asked.
     let is_early = |error: &Error| error.driver_code() == Some(DriverCode::UNINITIALIZED);
     let started = link.api.initialize().or_else(|error| if is_early(&error) { Ok(()) } else { Err(error) });
-    tell(started.and_then(|()| checkpoint("initialize")).map_err(unusable));
+    let started = started.and_then(|()| checkpoint("initialize"));
     let _ = link.api.finalize();
+    started.map_err(unusable)
 }
 
 /// Fails if a test has named this step, since a real driver cannot be made to.

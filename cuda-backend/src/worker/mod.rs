@@ -139,11 +139,6 @@ fn serve(socket: &UnixStream, signals: &SignalFd, program: &mut Option<Program>)
             let reply = match request {
                 Request::Detach if program.is_some() => return Ok(End::Detach),
                 Request::HandBack if program.is_some() => return Ok(End::HandBack),
-                Request::Rehearse(pid) if program.is_none() => {
-                    let tell = |outcome| drop(protocol::send(socket, &Message::Reply(reply(outcome).into())));
-                    program::rehearse(pid, tell);
-                    continue;
-                }
                 request => answer(program, request).unwrap_or_else(|error| reply::<()>(Err(error))),
             };
             let enclosure = program.as_mut().and_then(|program| program.link.as_mut()?.enclosure.take());
@@ -198,6 +193,7 @@ fn answer(program: &mut Option<Program>, request: Request) -> Result<Vec<u8>> {
         }
         Request::MayTrace(pid) => done(host::open_memory(pid).is_ok()),
         Request::Child(request) => answer_child(program.as_mut().ok_or_else(Error::ended)?, request),
+        Request::Rehearse(pid) => reply(program::rehearse(pid)),
         Request::TakeOver { host_only } => {
             reply(program.as_mut().ok_or_else(Error::ended)?.take_over(host_only))
         }
@@ -206,7 +202,7 @@ fn answer(program: &mut Option<Program>, request: Request) -> Result<Vec<u8>> {
             let is_new = std::mem::replace(&mut program.options, options) != options;
             reply(if is_new { program.apply_options() } else { Ok(()) })
         }
-        Request::Detach | Request::HandBack | Request::Rehearse(_) => return Err(Error::ended()),
+        Request::Detach | Request::HandBack => return Err(Error::ended()),
         Request::RestartThroughShell(words) => {
             let mut taken = program.take().ok_or_else(Error::ended)?;
             taken.restart_through_shell(&words).inspect_err(|_| watchdog::look_after(None))?;

@@ -41,11 +41,8 @@ fn prepare(pid: Tid) -> Result<Option<Link>> {
     libcuda.map(|libcuda| handshake::load(pid, libcuda)).transpose()
 }
 
-pub(super) fn rehearse(pid: Tid, tell: impl FnOnce(Result<()>)) {
-    match prepare(pid) {
-        Ok(Some(link)) => handshake::rehearse(&link, tell),
-        unprepared => tell(unprepared.map(drop)),
-    }
+pub(super) fn rehearse(pid: Tid) -> Result<()> {
+    prepare(pid)?.as_ref().map_or(Ok(()), handshake::rehearse)
 }
 
 impl Program {
