@@ -70,7 +70,7 @@ impl Span {
     }
 }
 
-fn pointer(text: &str) -> Option<u64> {
+pub(super) fn pointer(text: &str) -> Option<u64> {
     u64::from_str_radix(text.strip_prefix("0x")?.split(' ').next()?, 16).ok()
 }
 

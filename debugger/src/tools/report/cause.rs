@@ -2,6 +2,7 @@
 
 use warpscope_backend::Memory;
 
+use super::allocation::pointer;
 use super::model::{BadAccess, Cause, Fault, Kernel, Location, Parameter, Pointee, Report};
 use crate::inspect::{Flaw, Lane, STACK_POINTER, USUAL_SHARED, general};
 use crate::program::{counted, with_commas};
@@ -31,8 +32,8 @@ fn host_pointer(report: &Report, argument: &Parameter, subject: &str) -> Option<
     const GPU_ALIGNMENT: u64 = 512;
     let allocation = report.history.as_ref().and_then(|history| history.allocation.as_ref());
     allocation.is_none_or(|it| it.freed.is_none() || !it.holds_address()).then_some(())?;
-    let pointer = argument.value.as_ref().and_then(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
-    let doubt = if report.history.is_none() && pointer.is_some_and(|it| it.is_multiple_of(GPU_ALIGNMENT)) {
+    let address = argument.value.as_deref().and_then(pointer);
+    let doubt = if report.history.is_none() && address.is_some_and(|it| it.is_multiple_of(GPU_ALIGNMENT)) {
         " It is aligned like GPU memory, so it may have been freed, and its addresses used again. --history tells."
     } else {
         ""
