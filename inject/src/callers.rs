@@ -26,15 +26,19 @@ pub enum Caller {
 }
 
 pub fn caller() -> Option<Caller> {
+    thread_local!(static KNOWN: stack::Known<Option<Caller>> = Default::default());
+    stack::recall(&KNOWN, CALLS, |addresses| addresses.iter().copied().find_map(library_at))
+}
+
+/// The dynamic linker's search goes through all of a library's symbols.
+fn library_at(address: usize) -> Option<Caller> {
     static KNOWN: PerProcess<HashMap<usize, Option<Caller>>> = PerProcess::new();
-    stack::return_addresses(CALLS).into_iter().find_map(|address| {
-        let known = KNOWN.lock().get(&address).copied();
-        // The search takes the dynamic linker's lock, under which a library can allocate.
-        known.unwrap_or_else(|| {
-            let path = sys::library_at(address);
-            let caller = LIBRARIES.iter().find(|(part, _)| path.contains(part)).map(|&(_, caller)| caller);
-            KNOWN.lock().insert(address, caller);
-            caller
-        })
+    let known = KNOWN.lock().get(&address).copied();
+    // The search takes the dynamic linker's lock, under which a library can allocate.
+    known.unwrap_or_else(|| {
+        let path = sys::library_at(address);
+        let caller = LIBRARIES.iter().find(|(part, _)| path.contains(part)).map(|&(_, caller)| caller);
+        KNOWN.lock().insert(address, caller);
+        caller
     })
 }

@@ -42,7 +42,7 @@ calls! {
 /// The runtime passes kernels, and other callers pass functions.
 pub struct Kernel {
     handle: u64,
-    is_function: bool,
+    pub is_function: bool,
     /// It lives as long as the kernel.
     pub name: *const c_char,
 }
@@ -51,12 +51,16 @@ impl Kernel {
     pub fn of(handle: u64) -> Option<Self> {
         // The driver logs each call that fails, so the one that last worked is tried first.
         static WAS_FUNCTION: AtomicBool = AtomicBool::new(false);
-        let (first, mut name) = (WAS_FUNCTION.load(Ordering::Relaxed), std::ptr::null());
-        let is_function = [first, !first].into_iter().find(|&is_function| {
-            (if is_function { get_function_name } else { get_kernel_name })(&mut name, handle) == 0
-        })?;
-        WAS_FUNCTION.store(is_function, Ordering::Relaxed);
-        Some(Self { handle, is_function, name })
+        let first = WAS_FUNCTION.load(Ordering::Relaxed);
+        let kernel = Self::of_kind(handle, first).or_else(|| Self::of_kind(handle, !first))?;
+        WAS_FUNCTION.store(kernel.is_function, Ordering::Relaxed);
+        Some(kernel)
+    }
+
+    pub fn of_kind(handle: u64, is_function: bool) -> Option<Self> {
+        let mut name = std::ptr::null();
+        let status = (if is_function { get_function_name } else { get_kernel_name })(&mut name, handle);
+        (status == 0 && !name.is_null()).then_some(Self { handle, is_function, name })
     }
 
     /// Its bytes among those of all parameters.

@@ -123,9 +123,8 @@ pub fn watch() -> Vec<&'static str> {
         Signature::Launch | Signature::ConfiguredLaunch | FindKernel => true,
         EnablePeer | SharePool | Export => guard::is_wanted(),
         _ if *patches::IS_WANTED => true,
-        Unload => false,
         Signature::GraphLaunch => *IS_WANTED || *launch_count::IS_WANTED,
-        BeginCapture | EndCapture => guard::is_wanted(),
+        BeginCapture | EndCapture | Unload => guard::is_wanted(),
         _ => *IS_WANTED || guard::is_wanted(),
     };
     let missed =
@@ -199,6 +198,7 @@ impl EntryPoint {
             Signature::EndCapture => patches::end_capture(guard::end_capture(call())),
             Signature::Unload => {
                 patches::note_unloading();
+                guard::note_unloading();
                 call()
             }
             Signature::EnablePeer => then(&|| guard::admit(a, None)),

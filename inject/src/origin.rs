@@ -1,47 +1,76 @@
-//! Where in the program a call of the driver's was made.
+//! Where in the program a call of the driver's was made. A job calls from the same places again and again, so each
+//! thread works a place out once.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt::{Display, Formatter, Result};
+use std::sync::Arc;
 
-use crate::python;
-use crate::record::{Text, shortened};
+use crate::python::{self, Frame, Instruction};
+use crate::record::{OrNull, Text, shortened};
 use crate::stack;
 
 /// With these, a record that has two origins fits its place.
 const CALLS: usize = 22;
 const LONGEST_FILE: usize = 250;
 const LONGEST_FUNCTION: usize = 60;
+const MOST_LINES: usize = 4096;
 
+/// As JSON: a line of Python, or return addresses, the innermost first, whose lines a report looks up.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Origin {
-    Unknown,
-    Python(python::Line),
-    /// Return addresses, the innermost first. A report looks up their lines.
-    Native(Vec<usize>),
+pub struct Origin(Option<Arc<str>>);
+
+struct Line {
+    file: String,
+    function: String,
+    origin: Origin,
 }
 
 impl Origin {
+    pub const UNKNOWN: Self = Self(None);
+
     pub fn here() -> Self {
-        python::line().map_or_else(|| Self::Native(stack::return_addresses(CALLS)), Self::Python)
+        thread_local!(static KNOWN: stack::Known<Origin> = Default::default());
+        let native = |addresses: &[usize]| Self(Some(format!("{{\"native\":{addresses:?}}}").into()));
+        python::with_frame(Self::recall).unwrap_or_else(|| stack::recall(&KNOWN, CALLS, native))
     }
 
     /// For a launch, which takes less time than unwinding a stack.
     pub fn in_python() -> Self {
-        python::line().map_or(Self::Unknown, Self::Python)
+        python::with_frame(Self::recall).unwrap_or(Self::UNKNOWN)
+    }
+
+    fn of(frame: &Frame) -> Self {
+        // A source is found by the end of its path.
+        let end = (frame.file.len().saturating_sub(LONGEST_FILE)..).find_map(|start| frame.file.get(start..));
+        let (function, file) =
+            (Text(shortened(&frame.function, LONGEST_FUNCTION)), Text(end.unwrap_or_default()));
+        Self(Some(format!("{{\"python\":[{function},{file},{}]}}", frame.line().max(0)).into()))
+    }
+
+    fn recall(frame: &Frame) -> Self {
+        thread_local!(static KNOWN: RefCell<HashMap<Instruction, Line>> = RefCell::default());
+        let recalled = KNOWN.try_with(|known| {
+            let mut known = known.try_borrow_mut().ok()?;
+            // Other code can have come to the same address.
+            let is_same = |line: &&Line| line.file == frame.file && line.function == frame.function;
+            if let Some(line) = known.get(&frame.instruction).filter(is_same) {
+                return Some(line.origin.clone());
+            }
+            if known.len() >= MOST_LINES {
+                known.clear();
+            }
+            let (file, function, origin) =
+                (frame.file.to_string(), frame.function.to_string(), Self::of(frame));
+            known.insert(frame.instruction, Line { file, function, origin: origin.clone() });
+            Some(origin)
+        });
+        recalled.ok().flatten().unwrap_or_else(|| Self::of(frame))
     }
 }
 
 impl Display for Origin {
     fn fmt(&self, out: &mut Formatter) -> Result {
-        match self {
-            Self::Unknown => out.write_str("null"),
-            Self::Native(addresses) => write!(out, "{{\"native\":{addresses:?}}}"),
-            Self::Python(python::Line { function, file, number }) => {
-                // A source is found by the end of its path.
-                let end = (file.len().saturating_sub(LONGEST_FILE)..).find_map(|start| file.get(start..));
-                let (function, file) =
-                    (Text(shortened(function, LONGEST_FUNCTION)), Text(end.unwrap_or_default()));
-                write!(out, "{{\"python\":[{function},{file},{}]}}", number.max(&0))
-            }
-        }
+        OrNull(self.0.as_deref()).fmt(out)
     }
 }

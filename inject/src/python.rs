@@ -14,11 +14,26 @@ const INSTALLED: [&str; 5] = ["/site-packages/", "/dist-packages/", "/lib/python
 const DEEPEST: usize = 200;
 const TYPE_OF_OBJECT: usize = 8;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Line {
-    pub function: String,
-    pub file: String,
-    pub number: c_int,
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Instruction {
+    code: usize,
+    /// It tells a function from the one that it replaces when a module is loaded again.
+    first_line: c_int,
+    offset: c_int,
+}
+
+pub struct Frame<'a> {
+    pub function: Cow<'a, str>,
+    pub file: Cow<'a, str>,
+    pub instruction: Instruction,
+    interpreter: &'a Interpreter,
+}
+
+impl Frame<'_> {
+    /// It reads the function's table from the start.
+    pub fn line(&self) -> c_int {
+        (self.interpreter.line_of)(self.instruction.code, self.instruction.offset)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +82,8 @@ struct Interpreter {
     is_initialized: extern "C" fn() -> c_int,
     thread_state: extern "C" fn() -> usize,
     line_of: extern "C" fn(usize, c_int) -> c_int,
+    /// The first folder of installed code that was seen. Most frames are in it, and need no search.
+    installed: OnceLock<String>,
 }
 
 /// # Safety
@@ -93,6 +110,7 @@ impl Interpreter {
                 is_initialized: program.get(c"Py_IsInitialized")?,
                 thread_state: program.get(c"PyGILState_GetThisThreadState")?,
                 line_of: program.get(c"PyCode_Addr2Line")?,
+                installed: OnceLock::new(),
             })
         }
     }
@@ -111,14 +129,25 @@ impl Interpreter {
             let start = object + self.layout.letters[usize::from(state & IS_ASCII == 0)];
             let bytes = std::slice::from_raw_parts(start as *const u8, length * width);
             if state & IS_ASCII != 0 {
-                return Some(String::from_utf8_lossy(bytes));
+                return Some(str::from_utf8_unchecked(bytes).into());
             }
             let number = |letter: &[u8]| letter.iter().rfold(0, |sum, &byte| sum << 8 | u32::from(byte));
             Some(bytes.chunks(width.max(1)).map(|it| char::from_u32(number(it)).unwrap_or('?')).collect())
         }
     }
 
-    fn line(&self) -> Option<Line> {
+    fn is_installed(&self, file: &str) -> bool {
+        if self.installed.get().is_some_and(|folder| file.starts_with(folder)) {
+            return true;
+        }
+        let Some(part) = INSTALLED.iter().find(|&part| file.contains(part)) else { return false };
+        if part.starts_with('/') {
+            self.installed.get_or_init(|| file.split_inclusive(part).take(1).collect());
+        }
+        true
+    }
+
+    fn frame(&self) -> Option<Frame<'_>> {
         let Layout { top, caller, code, position: (position, kind), file, .. } = self.layout;
         ((self.is_initialized)() != 0).then_some(())?;
         // SAFETY: the layout is that of this version, and these frames wait for us to return.
@@ -132,7 +161,7 @@ impl Interpreter {
                 Some((frame, code, self.string(field(code, file)?)?))
             });
             let innermost = calls.next()?;
-            let is_users = |(.., file): &(_, _, Cow<str>)| !INSTALLED.iter().any(|part| file.contains(part));
+            let is_users = |(.., file): &(_, _, Cow<str>)| !self.is_installed(file);
             let (frame, code, path) =
                 if is_users(&innermost) { innermost } else { calls.find(is_users).unwrap_or(innermost) };
             let offset = match kind {
@@ -141,16 +170,17 @@ impl Interpreter {
                     field::<usize>(frame, position)?.wrapping_sub(code + start) as c_int
                 }
             };
-            let function = self.string(field(code, file + 8)?)?.into();
-            Some(Line { function, file: path.into(), number: (self.line_of)(code, offset) })
+            let function = self.string(field(code, file + 8)?)?;
+            let instruction = Instruction { code, first_line: (self.line_of)(code, -1), offset };
+            Some(Frame { function, file: path, instruction, interpreter: self })
         }
     }
 }
 
 /// The innermost of the user's own, or else the innermost. `None` if this thread runs no Python that we know.
-pub fn line() -> Option<Line> {
+pub fn with_frame<T>(work: impl FnOnce(&Frame) -> T) -> Option<T> {
     static INTERPRETER: OnceLock<Option<Interpreter>> = OnceLock::new();
-    INTERPRETER.get_or_init(Interpreter::find).as_ref()?.line()
+    INTERPRETER.get_or_init(Interpreter::find).as_ref()?.frame().map(|frame| work(&frame))
 }
 
 pub fn is_here() -> bool {

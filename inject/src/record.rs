@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 macro_rules! record {
     ($kind:ident { $first:ident: $first_value:expr $(, $field:ident: $value:expr)* $(,)? }) => {{
         use std::fmt::Write;
-        let mut record = String::with_capacity(256);
+        let mut record = String::with_capacity(640);
         let _ = write!(
             record,
             concat!(
@@ -45,12 +45,16 @@ pub fn shortened(text: &str, bytes: usize) -> &str {
     (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }
 
-pub struct Triple(pub [u32; 3]);
+/// Of numbers.
+pub struct List<T, const N: usize>(pub [T; N]);
 
-impl Display for Triple {
+impl<T: Display, const N: usize> Display for List<T, N> {
     fn fmt(&self, out: &mut Formatter) -> Result {
-        let [x, y, z] = self.0;
-        write!(out, "[{x},{y},{z}]")
+        for (index, number) in self.0.iter().enumerate() {
+            out.write_char(if index == 0 { '[' } else { ',' })?;
+            number.fmt(out)?;
+        }
+        out.write_char(']')
     }
 }
 

@@ -4,16 +4,15 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
+use std::thread::LocalKey;
 
 const MOST_DEPTHS: usize = 4096;
 const MOST_AT_ONE_DEPTH: usize = 64;
 
 /// Where a return address lies, and that address.
 type Call = (*const usize, usize);
-/// By the stack pointer, and by how many calls were asked for.
-type Stacks = HashMap<(usize, usize), Vec<Vec<Call>>>;
-
-thread_local!(static KNOWN: RefCell<Stacks> = RefCell::default());
+/// What each of a thread's stacks has been taken to mean, by the stack pointer.
+pub type Known<T> = RefCell<HashMap<usize, Vec<(Vec<Call>, T)>>>;
 
 struct Walk {
     bottom: usize,
@@ -42,38 +41,40 @@ fn is_current(calls: &[Call]) -> bool {
     calls.iter().all(|&(slot, address)| unsafe { slot.read_volatile() } == address)
 }
 
-/// The innermost first.
+/// What `interpret` makes, or once made, of the `most` nearest return addresses. It gets the innermost first.
 #[inline(never)]
-pub fn return_addresses(most: usize) -> Vec<usize> {
+pub fn recall<T: Clone>(known: &'static LocalKey<Known<T>>, most: usize, interpret: fn(&[usize]) -> T) -> T {
     let mut walk = Walk { bottom: 0, most, calls: Vec::new() };
     walk.bottom = (&raw const walk).addr();
-    let (key, addresses) = ((walk.bottom, most), |calls: &[Call]| calls.iter().map(|it| it.1).collect());
-    let recall = |known: &RefCell<Stacks>| {
-        known.try_borrow().ok()?.get(&key)?.iter().find(|calls| is_current(calls)).map(|it| addresses(it))
+    let look_up = |known: &Known<T>| {
+        let known = known.try_borrow().ok()?;
+        known.get(&walk.bottom)?.iter().find(|(calls, _)| is_current(calls)).map(|(_, it)| it.clone())
     };
-    if let Ok(Some(found)) = KNOWN.try_with(recall) {
-        return found;
+    if let Ok(Some(meaning)) = known.try_with(look_up) {
+        return meaning;
     }
     // SAFETY: `visit` gets the same walk back.
     unsafe { _Unwind_Backtrace(visit, &mut walk) };
-    let found = addresses(&walk.calls);
+    let meaning = interpret(&walk.calls.iter().map(|&(_, address)| address).collect::<Vec<_>>());
     // The frame of a signal's handler keeps its address elsewhere.
-    let _ = KNOWN.try_with(|known| {
+    let _ = known.try_with(|known| {
         let mut known = known.try_borrow_mut().ok().filter(|_| is_current(&walk.calls))?;
         if known.len() >= MOST_DEPTHS {
             known.clear();
         }
-        let here = known.entry(key).or_default();
+        let here = known.entry(walk.bottom).or_default();
         here.truncate(MOST_AT_ONE_DEPTH);
-        here.insert(0, walk.calls);
+        here.insert(0, (walk.calls, meaning.clone()));
         Some(())
     });
-    found
+    meaning
 }
 
 #[cfg(test)]
 mod tests {
     use std::hint::black_box;
+
+    thread_local!(static KNOWN: super::Known<Vec<usize>> = Default::default());
 
     unsafe extern "C" {
         fn backtrace(addresses: *mut usize, room: i32) -> i32;
@@ -86,7 +87,7 @@ mod tests {
             let mut theirs = [0; 7];
             // SAFETY: it is told how much room there is.
             assert_eq!(unsafe { backtrace(theirs.as_mut_ptr(), 7) }, 7);
-            assert_eq!(super::return_addresses(7)[1..], theirs[1..]);
+            assert_eq!(super::recall(&KNOWN, 7, <[usize]>::to_vec)[1..], theirs[1..]);
         } else if way & 1 == 0 {
             descend(way >> 1, depth - 1);
             black_box("left");

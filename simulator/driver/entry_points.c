@@ -173,6 +173,11 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t) {
     return CALL("free", address).code;
 }
 
+CUresult cuMemHostAlloc(void **address, size_t size, unsigned) {
+    *address = malloc(size);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream) {
     return simulated_call("write", NO_DEVICE, LIST(to), from, size).code;
 }

@@ -4,12 +4,12 @@
 #[path = "../../inject/src/guard/pool.rs"]
 mod pool;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use proptest::prelude::*;
 
-use self::pool::{Block, Damage, Gpu, Pool, Rules};
+use self::pool::{Block, Damage, Gpu, PATTERN, Pool, Rules};
 use crate::harness::run;
 
 const PAGE: u64 = 2 << 20;
@@ -19,7 +19,9 @@ struct Model {
     capacity: u64,
     next: u64,
     mapped: BTreeMap<u64, u64>,
-    bytes: HashMap<u64, u8>,
+    bytes: BTreeMap<u64, u8>,
+    /// How often the host has waited for a copy.
+    copies: u64,
     /// How much work it has been given, and how much of that it has finished.
     given: u64,
     finished: u64,
@@ -60,6 +62,7 @@ impl Gpu for Model {
     fn unmap(&mut self, addresses: Range<u64>) {
         assert!(!self.is_in_use(&addresses));
         assert_eq!(self.mapped.remove(&addresses.start), Some(addresses.end));
+        self.bytes.retain(|at, _| !addresses.contains(at));
     }
 
     fn free_bytes(&mut self) -> u64 {
@@ -77,13 +80,14 @@ impl Gpu for Model {
 
     fn write(&mut self, address: u64, bytes: &[u8]) -> Option<()> {
         assert!(self.is_mapped(address) && !self.is_in_use(&(address..address + bytes.len() as u64)));
+        self.copies += 1;
         self.bytes.extend((address..).zip(bytes.iter().copied()));
         Some(())
     }
 
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        (address..).zip(bytes).for_each(|(at, byte)| *byte = self.bytes[&at]);
-        Some(())
+    fn read(&mut self, parts: &[Range<u64>]) -> Option<Vec<u8>> {
+        self.copies += 1;
+        Some(parts.iter().cloned().flatten().map(|at| self.bytes[&at]).collect())
     }
 
     fn has_time_to_unmap(&mut self, _: u64) -> bool {
@@ -122,13 +126,29 @@ fn freed_slots_give_way_to_an_allocation_that_needs_the_whole_gpu() {
 #[test]
 fn a_write_into_the_gap_is_found_once_its_kernel_has_finished() {
     let mut pool = pool_of(80, false);
-    let block = pool.allocate(1001, 16).unwrap();
+    let blocks = [7, 64, 1001, 30].map(|bytes| pool.allocate(bytes, 16).unwrap());
+    let block = &blocks[2];
     pool.gpu.given += 1;
-    pool.free(block.address, false);
+    blocks.iter().for_each(|block| pool.free(block.address, false));
     pool.settle(true, false);
     pool.gpu.bytes.insert(block.address + 1003, 0);
     pool.settle(true, true);
     assert_eq!(pool.damage, Some(Damage { address: block.address, offset: 1003 }));
+    assert!((0..4).all(|_| pool.allocate(1007, 16).unwrap().address != block.address));
+}
+
+#[test]
+fn a_step_that_repeats_reads_its_gaps_at_once_and_writes_none_again() {
+    for guards_start in [false, true] {
+        let mut pool = pool_of(4000, guards_start);
+        for step in 0..3 {
+            pool.gpu.copies = 0;
+            let blocks = Vec::from_iter((1..=40).map(|index| pool.allocate(4 * index, 16).unwrap()));
+            blocks.iter().for_each(|block| pool.free(block.address, false));
+            pool.settle(true, true);
+            assert_eq!(pool.gpu.copies, if step == 0 { 30 + 1 } else { 1 });
+        }
+    }
 }
 
 #[test]
@@ -150,7 +170,7 @@ proptest! {
     #[test]
     fn each_block_is_guarded_and_alone_and_never_reused_early(
         guards_start: bool,
-        steps in prop::collection::vec((0..6_u8, prop_oneof![1..5000_u64, 1..5 * PAGE], 0..9_u32), 1..200),
+        steps in prop::collection::vec((0..6_u8, prop_oneof![1..20_u64, 1..5000_u64, 1..5 * PAGE], 0..9_u32), 1..200),
     ) {
         let (mut pool, mut live) = (pool_of(200, guards_start), Vec::<Block>::new());
         for (kind, number, power) in steps {
@@ -161,6 +181,10 @@ proptest! {
                     let outside = if guards_start { all.start - 1 } else { all.end.next_multiple_of(1 << power) };
                     prop_assert!(all.start % (1 << power) == 0 && !gpu.is_mapped(outside) && !gpu.is_in_use(&all));
                     prop_assert!(live.iter().all(|other| !pool.surroundings(other).contains(&all.start)));
+                    let mut gap = all.end..all.end.next_multiple_of(1 << power);
+                    prop_assert!(gap.all(|at| gpu.bytes.get(&at) == Some(&PATTERN)));
+                    // The program fills it.
+                    pool.gpu.bytes.retain(|at, _| !all.contains(at));
                     live.push(block);
                 }
                 2 | 3 if !live.is_empty() => {

@@ -9,10 +9,13 @@ use crate::contexts::{self, Identity, asked, await_stream, done, query_event};
 use crate::driver::{self, calls};
 
 const DEVICE: i32 = 1;
-/// So many slots can be unmapped at once, and then so many each second. With its mapping one takes 93 µs.
-const UNMAPS: (f64, f64) = (2000.0, 200.0);
+/// So many slots can be unmapped at once, and then so many each second. With its mapping one takes up to 0.3 ms.
+const UNMAPS: (f64, f64) = (2000.0, 50.0);
 /// A slot counts as one more for each of these.
 const BYTES_OF_AN_UNMAP: u64 = 64 << 20;
+
+/// A copy to any other memory of the host's waits for the GPU by itself.
+const PINNED_BYTES: usize = 1 << 16;
 
 /// A `CUmemAllocationProp`.
 type Properties = [i32; 8];
@@ -32,6 +35,7 @@ calls! {
     fn unmap = c"cuMemUnmap"(address: u64, size: u64);
     fn set_access = c"cuMemSetAccess"(address: u64, size: u64, access: &[i32; 3], count: usize);
     fn await_event = c"cuEventSynchronize"(event: u64);
+    fn pin = c"cuMemHostAlloc"(address: &mut usize, size: usize, flags: u32);
     fn copy_out = c"cuMemcpyDtoHAsync_v2"(to: *mut u8, from: u64, size: usize, stream: u64);
 }
 
@@ -46,6 +50,8 @@ pub struct Context {
     peers: Vec<i32>,
     mappings: HashSet<Range<u64>>,
     stream: u64,
+    /// It ends with the context.
+    pinned: usize,
     spare_events: Vec<u64>,
     /// How many unmaps there was time for, and when.
     allowance: (f64, Instant),
@@ -75,6 +81,7 @@ impl Context {
             peers: Vec::new(),
             mappings: HashSet::new(),
             stream: contexts::new_stream()?,
+            pinned: asked(|address| pin(address, PINNED_BYTES, 0))?,
             spare_events: Vec::new(),
             allowance: (UNMAPS.0, Instant::now()),
         })
@@ -156,16 +163,25 @@ impl Gpu for Context {
         contexts::write(address, bytes, self.stream)
     }
 
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        done(copy_out(bytes.as_mut_ptr(), address, bytes.len(), self.stream))
-            .and(done(await_stream(self.stream)))
+    fn read(&mut self, parts: &[Range<u64>]) -> Option<Vec<u8>> {
+        let size_of = |part: &Range<u64>| (part.end - part.start) as usize;
+        let mut bytes = vec![0; parts.iter().map(size_of).sum()];
+        let start = if bytes.len() <= PINNED_BYTES { self.pinned as *mut u8 } else { bytes.as_mut_ptr() };
+        let copied = parts.iter().try_fold(start, |to, part| {
+            done(copy_out(to, part.start, size_of(part), self.stream))
+                .map(|()| to.wrapping_add(size_of(part)))
+        });
+        done(await_stream(self.stream)).and(copied)?;
+        // SAFETY: either place has that many, and the GPU is done with it.
+        unsafe { start.copy_to(bytes.as_mut_ptr(), bytes.len()) };
+        Some(bytes)
     }
 
     fn has_time_to_unmap(&mut self, size: u64) -> bool {
-        let (left, then) = self.allowance;
-        let left = UNMAPS.0.min(left + UNMAPS.1 * then.elapsed().as_secs_f64());
+        let ((left, then), now) = (self.allowance, Instant::now());
+        let left = UNMAPS.0.min(left + UNMAPS.1 * (now - then).as_secs_f64());
         let cost = (1 + size / BYTES_OF_AN_UNMAP) as f64;
-        self.allowance = (if cost <= left { left - cost } else { left }, Instant::now());
+        self.allowance = (if cost <= left { left - cost } else { left }, now);
         cost <= left
     }
 }

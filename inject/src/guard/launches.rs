@@ -2,6 +2,9 @@
 //! address is then recomputed from these.
 
 use std::collections::HashMap;
+use std::ffi::{CStr, CString};
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use crate::driver::Kernel;
@@ -16,24 +19,50 @@ const HEADER_WORDS: usize = 9;
 const ROOM: usize = PLACE - 8 * HEADER_WORDS;
 
 static LAUNCHES: PerProcess<Launches> = PerProcess::new();
+/// By the kernel's handle. Asking for one takes as long as a launch.
+static SIGNATURES: PerProcess<HashMap<u64, Arc<Signature>>> = PerProcess::new();
 
 struct Launches {
     places: &'static mut [[u8; PLACE]],
     count: usize,
-    /// By the kernel's handle. It saves the call for one too many, which the driver would log as an error.
-    parameter_counts: HashMap<u64, usize>,
+}
+
+struct Signature {
+    name: CString,
+    is_function: bool,
+    parameters: Vec<Range<usize>>,
 }
 
 impl Default for Launches {
     fn default() -> Self {
         let file = sys::file_in_memory("warpscope-arguments");
         let bytes = file.and_then(|file| sys::map_chunk(&file, KEPT * PLACE, sys::PRIVATE));
-        Self {
-            places: bytes.unwrap_or_default().as_chunks_mut().0,
-            count: 0,
-            parameter_counts: HashMap::new(),
-        }
+        Self { places: bytes.unwrap_or_default().as_chunks_mut().0, count: 0 }
     }
+}
+
+/// Its handles can come back for other kernels.
+pub fn note_unloading() {
+    SIGNATURES.lock().clear();
+}
+
+fn identify(handle: u64) -> Option<(Kernel, Arc<Signature>)> {
+    // SAFETY: the kernel is being launched.
+    let name_of = |kernel: &Kernel| unsafe { CStr::from_ptr(kernel.name) };
+    let known = SIGNATURES.lock().get(&handle).cloned();
+    // The end of a context frees handles too.
+    if let Some(known) = known
+        && let Some(kernel) = Kernel::of_kind(handle, known.is_function)
+        && *name_of(&kernel) == *known.name
+    {
+        return Some((kernel, known));
+    }
+    let kernel = Kernel::of(handle)?;
+    let parameters = (0..).map_while(|index| kernel.parameter(index)).collect();
+    let signature =
+        Arc::new(Signature { name: name_of(&kernel).into(), is_function: kernel.is_function, parameters });
+    SIGNATURES.lock().insert(handle, signature.clone());
+    Some((kernel, signature))
 }
 
 /// # Safety
@@ -41,33 +70,30 @@ impl Default for Launches {
 pub unsafe fn note_launch(handle: u64, shape: [[u32; 3]; 2], arguments: *const *const u8) {
     // Also a program that allocates nothing is told what was guarded.
     super::finish_at_exit();
-    let Some(kernel) = (!arguments.is_null()).then(|| Kernel::of(handle)).flatten() else { return };
-    let known = LAUNCHES.lock().parameter_counts.get(&handle).copied();
-    let (mut values, mut size, mut count) = ([0; ROOM], 0, 0);
-    // Sizes are asked for each time, because a handle can come back for another kernel.
-    for extent in (0..known.unwrap_or(usize::MAX)).map_while(|index| kernel.parameter(index)) {
-        if let Some(value) = values.get_mut(extent.start..extent.end.min(ROOM)) {
-            // SAFETY: the driver reads the same bytes.
-            unsafe {
-                let Some(given) = std::ptr::NonNull::new((*arguments.add(count)).cast_mut()) else { return };
-                given.as_ptr().copy_to_nonoverlapping(value.as_mut_ptr(), value.len());
-            }
-            size = extent.start + value.len();
-        }
-        count += 1;
-    }
-    let [[a, b, c], [d, e, f]] = shape.map(|sizes| sizes.map(u64::from));
-    let header: [u64; HEADER_WORDS] = [now(), kernel.name as u64, size as u64, a, b, c, d, e, f];
+    let Some((kernel, signature)) = (!arguments.is_null()).then(|| identify(handle)).flatten() else {
+        return;
+    };
     let launches = &mut *LAUNCHES.lock();
-    launches.parameter_counts.insert(handle, count);
     launches.count += 1;
     let Some(place) = launches.places.get_mut(launches.count % KEPT) else { return };
-    let (words, rest) = place.split_at_mut(8 * HEADER_WORDS);
-    let words = words.as_chunks_mut().0;
+    let (words, values) = place.split_at_mut(8 * HEADER_WORDS);
+    let (words, mut size) = (words.as_chunks_mut().0, 0);
     // The process may be stopped at any point, and a place without a time is empty.
     words[0] = [0; 8];
     compiler_fence(Ordering::SeqCst);
-    rest[..size].copy_from_slice(&values[..size]);
+    for (index, extent) in signature.parameters.iter().enumerate() {
+        let Some(value) = values.get_mut(extent.start..extent.end.min(ROOM)) else { continue };
+        // SAFETY: the driver reads the same bytes.
+        unsafe {
+            let Some(given) = std::ptr::NonNull::new((*arguments.add(index)).cast_mut()) else { return };
+            given.as_ptr().copy_to_nonoverlapping(value.as_mut_ptr(), value.len());
+        }
+        let (before, end) = (size, extent.start + value.len());
+        values.get_mut(before..extent.start).unwrap_or_default().fill(0);
+        size = end;
+    }
+    let [[a, b, c], [d, e, f]] = shape.map(|sizes| sizes.map(u64::from));
+    let header: [u64; HEADER_WORDS] = [now(), kernel.name as u64, size as u64, a, b, c, d, e, f];
     for (word, value) in words.iter_mut().zip(header).rev() {
         compiler_fence(Ordering::SeqCst);
         *word = value.to_ne_bytes();

@@ -12,7 +12,7 @@ use std::sync::{LazyLock, Once, OnceLock};
 use std::time::{Duration, Instant};
 
 use self::context::Context;
-pub use self::launches::note_launch;
+pub use self::launches::{note_launch, note_unloading};
 use self::pool::{Damage, Pool, Rules};
 pub use self::tally::Exemption;
 use self::tally::Tally;
@@ -246,8 +246,8 @@ pub fn free(address: u64, is_async: bool) -> Option<u32> {
         let pool = guard.pools.get_mut(&identity.handle)?;
         let freed = identity.as_current(|| {
             pool.free(address, waits);
-            let start = Instant::now();
-            while pool.gpu.is_unhurried() && !pool.is_settled() && start.elapsed() < GRACE {
+            let start = pool.gpu.is_unhurried().then(Instant::now);
+            while !pool.is_settled() && start.is_some_and(|start| start.elapsed() < GRACE) {
                 pool.settle(true, false);
             }
         });

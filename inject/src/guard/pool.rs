@@ -9,8 +9,8 @@ use std::ops::Range;
 /// Unmapped on each side of a slot, since a bad index can leap.
 const GUARD_PAGES: u64 = 8;
 /// A fence costs as much as some allocations, and so this many frees share one, unless they are large.
-const BATCH: usize = 16;
-const BATCH_PAGES: u64 = 32;
+const BATCH: usize = 64;
+const BATCH_PAGES: u64 = 128;
 const QUARANTINE: usize = 4096;
 /// No letter, no small number, and as a float no usual value.
 pub const PATTERN: u8 = 0xd7;
@@ -27,7 +27,8 @@ pub trait Gpu {
     /// It is not asked again once it has.
     fn has_passed(&mut self, fence: &Self::Fence, waits: bool) -> bool;
     fn write(&mut self, address: u64, bytes: &[u8]) -> Option<()>;
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Option<()>;
+    /// The bytes of each, one after another.
+    fn read(&mut self, parts: &[Range<u64>]) -> Option<Vec<u8>>;
     /// Unmapping is slow, so a job that frees often has it only for some.
     fn has_time_to_unmap(&mut self, size: u64) -> bool;
 }
@@ -52,6 +53,26 @@ pub struct Block {
     gap: u64,
 }
 
+impl Block {
+    fn gap(&self) -> Range<u64> {
+        self.address + self.bytes..self.address + self.bytes + self.gap
+    }
+}
+
+/// Of a slot that is ready. Writing the pattern waits for the GPU, so one that has it in the right place comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    size: u64,
+    /// How long the pattern is, and where it starts. Both are 0 if there is none.
+    pattern: (u64, u64),
+}
+
+impl Kind {
+    fn new(size: u64, gap_offset: u64, gap: u64) -> Self {
+        Self { size, pattern: if gap == 0 { (0, 0) } else { (gap, gap_offset) } }
+    }
+}
+
 /// A write into a block's gap.
 #[derive(Debug, PartialEq)]
 pub struct Damage {
@@ -66,8 +87,8 @@ pub struct Pool<G: Gpu> {
     live: HashMap<u64, Block>,
     batch: Vec<Block>,
     fenced: VecDeque<(G::Fence, Vec<Block>)>,
-    /// By their size.
-    ready: BTreeMap<u64, Vec<Slot>>,
+    /// No list is empty.
+    ready: BTreeMap<Kind, Vec<Slot>>,
     quarantine: VecDeque<Slot>,
     /// Of live blocks.
     padding: u64,
@@ -112,23 +133,47 @@ impl<G: Gpu> Pool<G> {
             bytes.checked_next_multiple_of(self.rules.page).filter(|size| (1..1 << 48).contains(size))?;
         let (rounded, is_small) = (bytes.next_multiple_of(alignment), bytes < size / 2);
         (!is_small || self.padding + size - bytes <= self.rules.spare).then_some(())?;
-        let slot = self.ready_slot(size).or_else(|| self.new_slot(size, is_small))?;
-        let address = if self.rules.guards_start { slot.start } else { slot.end - rounded };
-        let pattern = vec![PATTERN; (rounded - bytes) as usize];
-        let has_gap = !pattern.is_empty() && self.gpu.write(address + bytes, &pattern).is_some();
-        let block = Block { address, bytes, slot, gap: if has_gap { rounded - bytes } else { 0 } };
+        let (offset, gap) = (if self.rules.guards_start { 0 } else { size - rounded }, rounded - bytes);
+        let wanted = Kind::new(size, offset + bytes, gap);
+        let (slot, kind) = self
+            .ready_slot(wanted)
+            .or_else(|| Some((self.new_slot(size, is_small)?, Kind::new(size, 0, 0))))?;
+        let address = slot.start + offset;
+        let has_gap = gap == 0
+            || kind == wanted
+            || self.gpu.write(address + bytes, &vec![PATTERN; gap as usize]).is_some();
+        let block = Block { address, bytes, slot, gap: if has_gap { gap } else { 0 } };
         self.padding += size - bytes;
         self.live.insert(address, block.clone());
         Some(block)
     }
 
-    fn ready_slot(&mut self, size: u64) -> Option<Slot> {
-        if self.ready.get(&size).is_none_or(Vec::is_empty) {
-            self.settle(self.batch.iter().any(|block| size_of(&block.slot) == size), false);
+    fn ready_slot(&mut self, wanted: Kind) -> Option<(Slot, Kind)> {
+        if !self.ready.contains_key(&wanted) {
+            self.settle(false, false);
         }
-        let slot = self.ready.get_mut(&size)?.pop()?;
-        self.unused -= size;
-        Some(slot)
+        let kind = self.nearest_ready(wanted).or_else(|| {
+            self.settle(self.batch.iter().any(|block| size_of(&block.slot) == wanted.size), false);
+            self.nearest_ready(wanted)
+        })?;
+        let slot = self.take_ready(kind)?;
+        self.unused -= kind.size;
+        Some((slot, kind))
+    }
+
+    fn nearest_ready(&self, wanted: Kind) -> Option<Kind> {
+        let of_its_size = || self.ready.range(Kind::new(wanted.size, 0, 0)..).next();
+        let (&kind, _) = self.ready.get_key_value(&wanted).or_else(of_its_size)?;
+        (kind.size == wanted.size).then_some(kind)
+    }
+
+    fn take_ready(&mut self, kind: Kind) -> Option<Slot> {
+        let slots = self.ready.get_mut(&kind)?;
+        let slot = slots.pop();
+        if slots.is_empty() {
+            self.ready.remove(&kind);
+        }
+        slot
     }
 
     fn new_slot(&mut self, size: u64, is_small: bool) -> Option<Slot> {
@@ -151,7 +196,7 @@ impl<G: Gpu> Pool<G> {
         self.padding -= size_of(&block.slot) - block.bytes;
         self.unused += size_of(&block.slot);
         if is_idle {
-            self.retire(block);
+            self.retire(vec![block]);
         } else {
             self.batch.push(block);
         }
@@ -173,21 +218,25 @@ impl<G: Gpu> Pool<G> {
         {
             self.fenced.push_back((fence, std::mem::take(&mut self.batch)));
         }
+        let mut done = Vec::new();
         while self.fenced.front().is_some_and(|(fence, _)| self.gpu.has_passed(fence, waits)) {
-            self.fenced.pop_front().into_iter().flat_map(|(_, blocks)| blocks).for_each(|it| self.retire(it));
+            done.extend(self.fenced.pop_front().into_iter().flat_map(|(_, blocks)| blocks));
         }
+        self.retire(done);
     }
 
-    fn check(&mut self, block: &Block) {
-        let mut gap = vec![PATTERN; block.gap as usize];
-        if self.damage.is_none()
-            && !gap.is_empty()
-            && self.gpu.read(block.address + block.bytes, &mut gap).is_some()
-        {
-            let changed = gap.iter().position(|&byte| byte != PATTERN);
-            self.damage =
-                changed.map(|index| Damage { address: block.address, offset: block.bytes + index as u64 });
+    /// Whether the gaps of all are known to be whole.
+    fn check(&mut self, blocks: &[Block]) -> bool {
+        let gaps: Vec<_> = blocks.iter().filter(|block| block.gap > 0).map(Block::gap).collect();
+        if gaps.is_empty() {
+            return true;
         }
+        let Some(bytes) = self.gpu.read(&gaps) else { return false };
+        let Some(changed) = bytes.iter().position(|&byte| byte != PATTERN) else { return true };
+        let mut places = blocks.iter().flat_map(|block| block.gap().map(|at| (block.address, at)));
+        let damage = places.nth(changed).map(|(address, at)| Damage { address, offset: at - address });
+        self.damage = self.damage.take().or(damage);
+        false
     }
 
     fn unchecked(&self) -> impl Iterator<Item = &Block> {
@@ -202,16 +251,20 @@ impl<G: Gpu> Pool<G> {
     /// For the end of the program.
     pub fn check_all(&mut self) {
         let blocks: Vec<_> = self.unchecked().cloned().collect();
-        blocks.iter().for_each(|block| self.check(block));
+        self.check(&blocks);
     }
 
-    fn retire(&mut self, block: Block) {
-        self.check(&block);
-        let size = size_of(&block.slot);
-        if self.gpu.has_time_to_unmap(size) {
-            self.put_in_quarantine(block.slot);
-        } else {
-            self.ready.entry(size).or_default().push(block.slot);
+    fn retire(&mut self, blocks: Vec<Block>) {
+        let are_whole = self.check(&blocks);
+        for block in blocks {
+            let (size, gap) = (size_of(&block.slot), if are_whole { block.gap } else { 0 });
+            // Another thread would get the damaged block's address before the report looks it up.
+            if self.damage.is_some() || self.gpu.has_time_to_unmap(size) {
+                self.put_in_quarantine(block.slot);
+            } else {
+                let kind = Kind::new(size, block.gap().start - block.slot.start, gap);
+                self.ready.entry(kind).or_default().push(block.slot);
+            }
         }
     }
 
@@ -229,12 +282,10 @@ impl<G: Gpu> Pool<G> {
     /// Gives ready slots back, the largest first. False if that is not enough.
     fn shrink_to(&mut self, unused: u64) -> bool {
         while self.unused > unused
-            && let Some(mut largest) = self.ready.last_entry()
+            && let Some((&largest, _)) = self.ready.last_key_value()
+            && let Some(slot) = self.take_ready(largest)
         {
-            match largest.get_mut().pop() {
-                Some(slot) => self.put_in_quarantine(slot),
-                None => drop(largest.remove()),
-            }
+            self.put_in_quarantine(slot);
         }
         self.unused <= unused
     }

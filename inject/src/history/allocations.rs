@@ -1,41 +1,18 @@
 //! The live allocations and the last freed ones, each with the lines that made and freed it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt::Display;
 use std::ops::Range;
 
 use super::HISTORY;
 use super::places::{Place, Spare};
 use crate::origin::Origin;
-use crate::record::{OrNull, Text, now, record};
+use crate::record::{List, OrNull, Text, now, record};
 
 const KEPT_FREES: usize = 4096;
 
 struct Allocation {
-    bytes: u64,
-    function: &'static str,
-    device: Option<i32>,
-    /// Of a guarded one, the addresses that are its alone.
-    slot: Option<Range<u64>>,
     made: u64,
-    origin: Origin,
     place: Place,
-}
-
-impl Allocation {
-    fn write(&mut self, address: u64, freed: &dyn Display, freed_by: &Origin) {
-        self.place.set(&record!(allocation {
-            address: address,
-            bytes: self.bytes,
-            function: Text(self.function),
-            device: OrNull(self.device),
-            slot: OrNull(self.slot.as_ref().map(|slot| format!("[{},{}]", slot.start, slot.end))),
-            made: self.made,
-            made_by: self.origin,
-            freed: freed,
-            freed_by: freed_by,
-        }));
-    }
 }
 
 #[derive(Default)]
@@ -48,12 +25,13 @@ impl Allocations {
     /// Of what starts in this span, and was there before the call began: another thread may have got the
     /// same address since.
     fn free(&mut self, spare: &mut Spare, (address, bytes): (u64, u64), began: u64, origin: &Origin) {
-        let span = self.live.range(address..address.saturating_add(bytes));
-        let starts: Vec<_> =
-            span.filter(|(_, allocation)| allocation.made <= began).map(|(&start, _)| start).collect();
-        for start in starts {
-            let Some(mut allocation) = self.live.remove(&start) else { continue };
-            allocation.write(start, &now(), origin);
+        let mut span = address..address.saturating_add(bytes);
+        while !span.is_empty()
+            && let Some((&start, _)) = self.live.range(span.clone()).find(|(_, it)| it.made <= began)
+            && let Some(mut allocation) = self.live.remove(&start)
+        {
+            span.start = start + 1;
+            allocation.place.add_fields(format_args!("\"freed\":{},\"freed_by\":{origin}", now()));
             self.freed.push_back(allocation.place);
             if self.freed.len() > KEPT_FREES {
                 spare.give_back(self.freed.pop_front());
@@ -74,12 +52,20 @@ pub fn allocated(
         return;
     }
     let (origin, history) = (Origin::here(), &mut *HISTORY.lock());
+    let made = now();
     // A context's end frees memory without a word, and the addresses come back.
-    history.allocations.free(&mut history.spare, (address, bytes), now(), &Origin::Unknown);
-    if let Some(place) = history.spare.take() {
-        let mut allocation = Allocation { bytes, function, device, slot, made: now(), origin, place };
-        allocation.write(address, &"null", &Origin::Unknown);
-        history.allocations.live.insert(address, allocation);
+    history.allocations.free(&mut history.spare, (address, bytes), made, &Origin::UNKNOWN);
+    if let Some(mut place) = history.spare.take() {
+        place.set(&record!(allocation {
+            address: address,
+            bytes: bytes,
+            function: Text(function),
+            device: OrNull(device),
+            slot: OrNull(slot.map(|slot| List([slot.start, slot.end]))),
+            made: made,
+            made_by: origin,
+        }));
+        history.allocations.live.insert(address, Allocation { made, place });
     }
 }
 
