@@ -26,6 +26,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 const CORE_DUMP_DEADLINE: Duration = Duration::from_secs(3600);
 /// A worker that has to wait for a stuck thread is left to do so.
 const LONGEST_EXIT: Duration = Duration::from_secs(2);
+const TUNABLES: &str = "GLIBC_TUNABLES";
 
 pub(super) struct Channel {
     socket: UnixStream,
@@ -55,6 +56,8 @@ impl Channel {
         if !owns_program {
             // `kill -9 %1` and `timeout -s KILL` hit a whole group, and the worker must live to resume the GPU.
             command.process_group(0);
+            // The driver's library copies each module many times. With NCCL's, small pages cost a third of a second.
+            command.env(TUNABLES, std::env::var_os(TUNABLES).unwrap_or("glibc.malloc.hugetlb=1".into()));
         }
         let worker = command.spawn().map_err(lost)?;
         Ok(Self { socket, worker, deadline: Duration::ZERO, owns_program, failure: None })
