@@ -16,7 +16,7 @@ use crate::elf::{CodeSection, Elf, Layout};
 use crate::error::{CubinError, Result};
 use crate::lines::{LineTable, SourceFrame};
 use crate::register_map::RegisterMaps;
-use crate::sass::{INSTRUCTION_SIZE, Instruction, OLDEST_SM};
+use crate::sass::{Flow, INSTRUCTION_SIZE, Instruction, OLDEST_SM};
 use crate::triton;
 
 /// A place in a cubin's code, with all its sections laid end to end.
@@ -215,6 +215,20 @@ impl Cubin {
     /// overwrites the registers that other callees keep.
     pub(crate) fn is_assertion_call(&self, pc: CodeOffset) -> bool {
         self.relocation_at(pc) == Some("__assert_fail")
+    }
+
+    /// The call that must have led to `pc`, in a kernel's own copy of a function that has no other.
+    pub fn only_call_to(&self, pc: CodeOffset) -> Option<CodeOffset> {
+        let (kernel, start) = (self.kernel_around(pc)?, self.function_at(pc)?.range.start);
+        let section = self.section_at(kernel.range.start)?;
+        let all = std::iter::successors(Some(section.start), |at| Some(at.next()))
+            .take_while(|&at| at < section.end);
+        let calls = all.filter(|&at| self.instruction(at).is_some_and(|it| it.flow() == Flow::Call));
+        let may_lead_there = |&at: &CodeOffset| {
+            self.callee_at(at).map_or_else(|| self.assertion_at(at).is_none(), |to| to == start)
+        };
+        let mut found = calls.filter(may_lead_there);
+        found.next().filter(|_| found.next().is_none())
     }
 
     /// The symbol whose address the driver puts into the instruction at `pc`.

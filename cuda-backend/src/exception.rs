@@ -44,7 +44,7 @@ impl Exception {
             5 => "A lane went outside its block's shared memory or its own stack.",
             6 | 11 | 23 => "A lane used an address that is not a multiple of the size of the access.",
             7 => {
-                "A lane used an instruction on a kind of memory that it does not work on, such as an atomic on a local."
+                "A lane used the wrong kind of memory for its instruction, as through a wild pointer or an atomic on a local."
             }
             8 => "A lane jumped to an address that holds no code, as through a bad function pointer.",
             2 | 3 | 9 | 35 => {

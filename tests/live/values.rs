@@ -1,7 +1,7 @@
 //! Variables where the driver's code, spills or lazy loading stand between us and them.
 
-use crate::debug_build;
 use crate::support::*;
+use crate::{build, debug_build};
 
 pub fn report_of(program: &str, snapshot: &str) -> Transcript {
     let mut command = warpscope();
@@ -18,6 +18,21 @@ fn the_callers_of_a_failed_assertion_have_their_values() {
     let stack = [("bt full", "rounds=1\nrest = 1\nrounds=2\nrest = 0\ntrail = {130, 131, 132}")];
     debug(&["--", &program], &[&[("run", "SIGABRT")][..], &stack].concat());
     debug(&[&snapshot], &stack);
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn an_assertion_in_a_function_that_is_not_inlined_has_its_caller_and_what_it_compared() {
+    let [assertion, call] = ["assert", "call"].map(|tag| format!("bins.cu:{}", line_of("bins.cu", tag)));
+    let snapshot = scratch().join("bins.warps").display().to_string();
+    let story = [
+        &format!("add at {assertion}$\nfrom tally at {call}$"),
+        "Compared   50 with 77\n77 was loaded from keys[421]$\nblock (3,0,0) thread (37,0,0)$",
+        // The struct has no layout, and its pointer is known by where it points.
+        "bins = {0x\n(GPU), 50, ",
+    ];
+    report_of(&build("bins", "-O3 -lineinfo"), &snapshot).has_in_order(&story.join("\n"));
+    debug(&[&snapshot], &[("bt", &format!("{assertion}\n{call}"))]);
 }
 
 #[test]

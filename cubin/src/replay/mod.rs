@@ -8,6 +8,7 @@
 mod code;
 mod detours;
 mod exchange;
+mod local;
 mod oddities;
 mod slice;
 mod state;

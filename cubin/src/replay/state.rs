@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::code::Step;
 use super::detours::Effects;
+use super::local::Local;
 use super::value::{Latest, Lineage, Value};
 use super::{BadAddress, Comparison, Load, Oddity, Replay, Sources, Story};
 use crate::cubin::CodeOffset;
@@ -16,7 +17,7 @@ pub(super) struct State<'r> {
     replay: &'r Replay<'r>,
     lane: u32,
     cells: Vec<Option<Value>>,
-    local: HashMap<u64, Value>,
+    local: Local,
     /// `None` once the count is lost.
     shuffles: Option<HashMap<CodeOffset, u32>>,
     loads: Vec<Load>,
@@ -110,7 +111,9 @@ impl<'r> State<'r> {
 
     pub fn forget(&mut self, effects: &Effects) {
         effects.cells.iter().for_each(|&cell| self.set(cell, None));
-        self.local.retain(|_, _| !effects.stores_locally);
+        if effects.stores_locally {
+            self.local.clear();
+        }
         self.shuffles.take_if(|_| effects.shuffles);
     }
 
@@ -327,10 +330,12 @@ impl<'r> State<'r> {
         let ((first, _), (space, address, from)) = (access.result?, self.address(access)?);
         let cells = (first..u8::MAX).map(Cell::Register);
         if !self.readable.contains(&space) {
-            let stored =
-                |(cell, word)| Some((cell, Value { is_just_loaded: true, ..*self.local.get(&word)? }));
-            let is_whole = space == Space::Local && access.size >= 4;
-            return is_whole.then(|| cells.zip(words_of(address, access.size)).filter_map(stored).collect());
+            let stored = |(cell, word): (Cell, u64)| {
+                let value = self.local.load(word + address % 4, access.size.min(4))?;
+                Some((cell, Value { bits: instruction.widened(value.bits), ..value }))
+            };
+            return (space == Space::Local)
+                .then(|| cells.zip(words_of(address, access.size)).filter_map(stored).collect());
         }
         if space == Space::Global {
             let mut exchange = self.replay.exchange.borrow_mut();
@@ -369,14 +374,12 @@ impl<'r> State<'r> {
                 }
             }
             Some((Space::Local, address, _)) => {
-                let is_plain =
-                    runs.is_some() && access.kind == AccessKind::Store && (4..=16).contains(&access.size);
+                let is_plain = runs.is_some() && access.kind == AccessKind::Store && access.size <= 16;
                 for (word, at) in (0..).zip(words_of(address, access.size)) {
                     let value = instruction
                         .stored_cell(word)
                         .map_or(Some(Value::default()), |it| self.cells[index_of(it)]);
-                    self.local.remove(&at);
-                    self.local.extend(value.filter(|_| is_plain).map(|value| (at, value)));
+                    self.local.store(at + address % 4, access.size.min(4), value.filter(|_| is_plain));
                 }
             }
             None if matches!(access.space, Space::Local | Space::Generic) => self.local.clear(),

@@ -175,6 +175,18 @@ impl<'l> Frame<'l> {
         if cubin.function_at(pc).ok_or_else(gone)?.is_kernel {
             return Ok(None);
         }
+        // After a failed assertion the driver's handler has taken the register that held it.
+        let inferred = || {
+            Some(Pc(self
+                .pc
+                .0
+                .wrapping_add(cubin.only_call_to(pc)?.next().0.wrapping_sub(self.address?.offset.0))))
+        };
+        self.saved_return_address().or_else(|error| inferred().ok_or(error)).map(Some)
+    }
+
+    fn saved_return_address(&self) -> Result<Pc> {
+        let (cubin, pc) = self.code().ok_or_else(gone)?;
         let (low, homes) =
             (cubin.frame_rules(pc).and_then(|it| it.return_address).ok_or_else(gone)?, self.callers_homes()?);
         let word = |number: u8| self.load(homes.0[usize::from(number)].ok_or_else(gone)?).map(u64::from);
@@ -186,7 +198,7 @@ impl<'l> Frame<'l> {
                 .is_some_and(|it| it.flow() == Flow::Call)
         };
         let candidates = [Pc(high << 32 | low), Pc(self.lane.grid.entry.0.wrapping_add(low))];
-        candidates.into_iter().find(is_after_call).map(Some).ok_or_else(gone)
+        candidates.into_iter().find(is_after_call).ok_or_else(gone)
     }
 
     /// An offset in local memory.

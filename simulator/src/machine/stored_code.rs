@@ -59,6 +59,10 @@ impl GlobalMemory {
         self.code.rewritten.get(&pc).is_some_and(|word| word[0] == 0x47 && word[1] & 0xf == 9)
     }
 
+    pub fn are_in_one_section(&self, pcs: [Pc; 2]) -> bool {
+        self.code.sections.iter().any(|section| pcs.iter().all(|pc| section.contains(&pc.0)))
+    }
+
     /// Whether `pc` is in an allocation.
     pub fn is_data(&self, pc: Pc) -> bool {
         self.read(pc.0, &mut [0]).is_some()

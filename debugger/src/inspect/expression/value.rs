@@ -189,6 +189,12 @@ impl Value {
         self.of.integer().and(self.number()).map(Number::truncated)
     }
 
+    /// Of an array that is a whole number of them.
+    pub(crate) fn as_words(&self) -> Option<Vec<u64>> {
+        let (Type::Array(..), (words, [])) = (&self.of, self.bytes.as_chunks()) else { return None };
+        Some(words.iter().map(|&word| u64::from_le_bytes(word)).collect())
+    }
+
     /// Looks at every element and member, also those that are not printed.
     pub fn has_nan(&self) -> bool {
         self.has_number(f64::is_nan, 0, &mut { 4 * MAX_SIZE })

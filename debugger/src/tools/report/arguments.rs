@@ -1,5 +1,6 @@
 //! A kernel's arguments, and values and addresses in terms of them.
 
+use itertools::Itertools;
 use warpscope_backend::Memory;
 use warpscope_backend::host::HostAddress;
 use warpscope_cubin::replay::{Comparison, Load, Sources};
@@ -7,7 +8,7 @@ use warpscope_cubin::sass::{Number, Space};
 
 use super::PARTS;
 use super::model::{Compared, Loaded, Parameter, Pointee};
-use crate::inspect::expression::Argument;
+use crate::inspect::expression::{Argument, Value};
 use crate::inspect::{Lane, Machine, PARAMETER_WINDOW, looks_like_pointer};
 
 fn pointee(machine: &Machine, pointer: u64) -> Option<Pointee> {
@@ -41,11 +42,29 @@ impl<'l> Arguments<'l> {
         self.all.get(number).and_then(|it| it.name.clone()).unwrap_or_else(|| format!("param{number}"))
     }
 
+    /// A struct of unknown layout is a list of ints, two of which can be a pointer. `None` if it has none.
+    fn with_pointers(&self, value: &Value) -> Option<String> {
+        let words = value.as_words()?;
+        let as_pointer = |&word: &u64| {
+            let kind = looks_like_pointer(word).then(|| pointee(self.lane.machine, word))??;
+            (kind != Pointee::Unmapped).then(|| format!("{word:#x} ({kind})"))
+        };
+        let pointers = words.iter().take(PARTS / 2).map(as_pointer).collect_vec();
+        pointers.iter().any(Option::is_some).then_some(())?;
+        let as_ints = |word: &u64| format!("{}, {}", *word as u32, word >> 32);
+        let mut parts =
+            pointers.into_iter().zip(&words).map(|(pointer, word)| pointer.unwrap_or_else(|| as_ints(word)));
+        Some(format!("{{{}{}}}", parts.join(", "), if words.len() > PARTS / 2 { "..." } else { "" }))
+    }
+
     pub fn parameters(&self) -> Vec<Parameter> {
         let parameter = |(number, it): (usize, &Argument)| Parameter {
             name: self.name(number),
             type_name: it.type_name.clone(),
-            value: it.value.as_ref().map(|value| format!("{value:.PARTS$}")),
+            value: it
+                .value
+                .as_ref()
+                .map(|value| self.with_pointers(value).unwrap_or_else(|| format!("{value:.PARTS$}"))),
             points_to: it.pointer.and_then(|pointer| pointee(self.lane.machine, pointer)),
             is_hidden: it.is_hidden,
         };
