@@ -228,7 +228,7 @@ impl Cubin {
             self.callee_at(at).map_or_else(|| self.assertion_at(at).is_none(), |to| to == start)
         };
         let mut found = calls.filter(may_lead_there);
-        found.next().filter(|_| found.next().is_none())
+        found.next().filter(|&at| self.callee_at(at).is_some() && found.next().is_none())
     }
 
     /// The symbol whose address the driver puts into the instruction at `pc`.

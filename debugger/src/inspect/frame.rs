@@ -177,10 +177,8 @@ impl<'l> Frame<'l> {
         }
         // After a failed assertion the driver's handler has taken the register that held it.
         let inferred = || {
-            Some(Pc(self
-                .pc
-                .0
-                .wrapping_add(cubin.only_call_to(pc)?.next().0.wrapping_sub(self.address?.offset.0))))
+            let distance = cubin.only_call_to(pc)?.next().0.wrapping_sub(self.address?.offset.0);
+            Some(Pc(self.pc.0.wrapping_add(distance)))
         };
         self.saved_return_address().or_else(|error| inferred().ok_or(error)).map(Some)
     }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, compiler_fence};
 
+use crate::contexts::Identity;
 use crate::driver::Kernel;
 use crate::record::now;
 use crate::sys::{self, PerProcess};
@@ -29,7 +30,8 @@ struct Launches {
 
 struct Signature {
     name: CString,
-    is_function: bool,
+    /// Of a function, whose handle ends with it. A kernel has none.
+    context: Option<Identity>,
     parameters: Vec<Range<usize>>,
 }
 
@@ -50,17 +52,17 @@ fn identify(handle: u64) -> Option<(Kernel, Arc<Signature>)> {
     // SAFETY: the kernel is being launched.
     let name_of = |kernel: &Kernel| unsafe { CStr::from_ptr(kernel.name) };
     let known = SIGNATURES.lock().get(&handle).cloned();
-    // The end of a context frees handles too.
     if let Some(known) = known
-        && let Some(kernel) = Kernel::of_kind(handle, known.is_function)
+        && (known.context.is_none() || known.context == Identity::current())
+        && let Some(kernel) = Kernel::of_kind(handle, known.context.is_some())
         && *name_of(&kernel) == *known.name
     {
         return Some((kernel, known));
     }
     let kernel = Kernel::of(handle)?;
     let parameters = (0..).map_while(|index| kernel.parameter(index)).collect();
-    let signature =
-        Arc::new(Signature { name: name_of(&kernel).into(), is_function: kernel.is_function, parameters });
+    let context = kernel.is_function.then(Identity::current).flatten();
+    let signature = Arc::new(Signature { name: name_of(&kernel).into(), context, parameters });
     SIGNATURES.lock().insert(handle, signature.clone());
     Some((kernel, signature))
 }

@@ -42,12 +42,13 @@ impl<'l> Arguments<'l> {
         self.all.get(number).and_then(|it| it.name.clone()).unwrap_or_else(|| format!("param{number}"))
     }
 
-    /// A struct of unknown layout is a list of ints, two of which can be a pointer. `None` if it has none.
+    /// A struct of unknown layout is a list of ints, two of which can point to the GPU. `None` if it has none.
     fn with_pointers(&self, value: &Value) -> Option<String> {
         let words = value.as_words()?;
+        // Padding often holds what is left of a host pointer.
         let as_pointer = |&word: &u64| {
-            let kind = looks_like_pointer(word).then(|| pointee(self.lane.machine, word))??;
-            (kind != Pointee::Unmapped).then(|| format!("{word:#x} ({kind})"))
+            let is_gpus = looks_like_pointer(word) && pointee(self.lane.machine, word) == Some(Pointee::Gpu);
+            is_gpus.then(|| format!("{word:#x} ({})", Pointee::Gpu))
         };
         let pointers = words.iter().take(PARTS / 2).map(as_pointer).collect_vec();
         pointers.iter().any(Option::is_some).then_some(())?;
