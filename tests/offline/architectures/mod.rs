@@ -165,7 +165,18 @@ fn optimized_builds_show_inlined_calls_and_parameters() {
         for transcript in debug(&[&recording], &dialogue) {
             for (stack, chain) in transcript.answers().chunks(2).zip(&chains) {
                 let frames = stack[1].lines().filter_map(|frame| frame.rsplit_once(" at "));
-                assert_eq!(frames.map(|(_, place)| file_name(place)).collect::<Vec<_>>(), **chain);
+                let places = Vec::from_iter(frames.map(|(_, place)| file_name(place)));
+                let (own, callers) = places.split_at(chain.len());
+                assert_eq!(own, **chain);
+                // These lanes have no return addresses, but `leaf` and `middle` are each called in one place.
+                let calls = ["portable.cu:33", "portable.cu:48"];
+                let line = own.last().and_then(|place| place.rsplit(':').next()?.parse().ok());
+                let inferred = match line {
+                    Some(21..=25) => &calls[..],
+                    Some(28..=35) => &calls[1..],
+                    _ => &[],
+                };
+                assert_eq!(callers, inferred);
             }
         }
     });
