@@ -4,21 +4,26 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt::{Display, Formatter, Result};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use crate::python::{self, Frame, Instruction};
 use crate::record::{OrNull, Text, shortened};
 use crate::stack;
 
-/// With these, a record that has two origins fits its place.
+/// With these, a record that has an origin fits its place.
 const CALLS: usize = 22;
 const LONGEST_FILE: usize = 250;
 const LONGEST_FUNCTION: usize = 60;
 const MOST_LINES: usize = 4096;
 
-/// As JSON: a line of Python, or return addresses, the innermost first, whose lines a report looks up.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Origin(Option<Arc<str>>);
+pub struct Origin {
+    /// A hash of the rest.
+    id: u64,
+    /// A line of Python, or return addresses, the innermost first, whose lines a report looks up.
+    json: Option<Arc<str>>,
+}
 
 struct Line {
     file: String,
@@ -27,17 +32,23 @@ struct Line {
 }
 
 impl Origin {
-    pub const UNKNOWN: Self = Self(None);
+    fn new(json: String) -> Self {
+        Self { id: BuildHasherDefault::<DefaultHasher>::new().hash_one(&json), json: Some(json.into()) }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.id
+    }
 
     pub fn here() -> Self {
         thread_local!(static KNOWN: stack::Known<Origin> = Default::default());
-        let native = |addresses: &[usize]| Self(Some(format!("{{\"native\":{addresses:?}}}").into()));
+        let native = |addresses: &[usize]| Self::new(format!("{{\"native\":{addresses:?}}}"));
         python::with_frame(Self::recall).unwrap_or_else(|| stack::recall(&KNOWN, CALLS, native))
     }
 
     /// For a launch, which takes less time than unwinding a stack.
     pub fn in_python() -> Self {
-        python::with_frame(Self::recall).unwrap_or(Self::UNKNOWN)
+        python::with_frame(Self::recall).unwrap_or(Self { id: 0, json: None })
     }
 
     fn of(frame: &Frame) -> Self {
@@ -45,7 +56,7 @@ impl Origin {
         let end = (frame.file.len().saturating_sub(LONGEST_FILE)..).find_map(|start| frame.file.get(start..));
         let (function, file) =
             (Text(shortened(&frame.function, LONGEST_FUNCTION)), Text(end.unwrap_or_default()));
-        Self(Some(format!("{{\"python\":[{function},{file},{}]}}", frame.line().max(0)).into()))
+        Self::new(format!("{{\"python\":[{function},{file},{}]}}", frame.line().max(0)))
     }
 
     fn recall(frame: &Frame) -> Self {
@@ -71,6 +82,6 @@ impl Origin {
 
 impl Display for Origin {
     fn fmt(&self, out: &mut Formatter) -> Result {
-        OrNull(self.0.as_deref()).fmt(out)
+        OrNull(self.json.as_deref()).fmt(out)
     }
 }

@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 macro_rules! record {
     ($kind:ident { $first:ident: $first_value:expr $(, $field:ident: $value:expr)* $(,)? }) => {{
         use std::fmt::Write;
-        let mut record = String::with_capacity(640);
+        let mut record = String::with_capacity(256);
         let _ = write!(
             record,
             concat!(
@@ -45,16 +45,12 @@ pub fn shortened(text: &str, bytes: usize) -> &str {
     (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }
 
-/// Of numbers.
-pub struct List<T, const N: usize>(pub [T; N]);
+pub struct Triple(pub [u32; 3]);
 
-impl<T: Display, const N: usize> Display for List<T, N> {
+impl Display for Triple {
     fn fmt(&self, out: &mut Formatter) -> Result {
-        for (index, number) in self.0.iter().enumerate() {
-            out.write_char(if index == 0 { '[' } else { ',' })?;
-            number.fmt(out)?;
-        }
-        out.write_char(']')
+        let [x, y, z] = self.0;
+        write!(out, "[{x},{y},{z}]")
     }
 }
 

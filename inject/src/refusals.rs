@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::callers::{self, Caller};
 use crate::driver;
-use crate::record::{List, Text, record, shortened};
+use crate::record::{Text, Triple, record, shortened};
 use crate::sys::PerProcess;
 
 /// A program that tries shapes until one works must not fill the terminal.
@@ -53,8 +53,8 @@ pub fn note(status: u32, kernel: u64, [grid, block]: [[u32; 3]; 2], shared: u32)
     let (reason, name) = (drivers_reason().unwrap_or_default(), driver::name_of(kernel));
     tell(record!(refusal {
         kernel: Text(shortened(&name, LONGEST_NAME)),
-        grid: List(grid),
-        block: List(block),
+        grid: Triple(grid),
+        block: Triple(block),
         shared: shared,
         status: status,
         reason: Text(shortened(&reason, LONGEST_REASON)),

@@ -10,7 +10,7 @@ use crate::driver::{self, calls};
 
 const DEVICE: i32 = 1;
 /// So many slots can be unmapped at once, and then so many each second. With its mapping one takes up to 0.3 ms.
-const UNMAPS: (f64, f64) = (2000.0, 50.0);
+const UNMAPS: (f64, f64) = (2000.0, 25.0);
 /// A slot counts as one more for each of these.
 const BYTES_OF_AN_UNMAP: u64 = 64 << 20;
 

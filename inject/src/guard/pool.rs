@@ -9,8 +9,8 @@ use std::ops::Range;
 /// Unmapped on each side of a slot, since a bad index can leap.
 const GUARD_PAGES: u64 = 8;
 /// A fence costs as much as some allocations, and so this many frees share one, unless they are large.
-const BATCH: usize = 64;
-const BATCH_PAGES: u64 = 128;
+const BATCH: usize = 128;
+const BATCH_BYTES: u64 = 512 << 20;
 const QUARANTINE: usize = 4096;
 /// No letter, no small number, and as a float no usual value.
 pub const PATTERN: u8 = 0xd7;
@@ -86,6 +86,7 @@ pub struct Pool<G: Gpu> {
     rules: Rules,
     live: HashMap<u64, Block>,
     batch: Vec<Block>,
+    batch_bytes: u64,
     fenced: VecDeque<(G::Fence, Vec<Block>)>,
     /// No list is empty.
     ready: BTreeMap<Kind, Vec<Slot>>,
@@ -104,9 +105,22 @@ fn size_of(slot: &Slot) -> u64 {
 
 impl<G: Gpu> Pool<G> {
     pub fn new(gpu: G, rules: Rules) -> Self {
-        let (live, batch, fenced, ready, quarantine, padding, unused, damage, quarantined) =
+        let (live, batch, batch_bytes, fenced, ready, quarantine, padding, unused, damage, quarantined) =
             Default::default();
-        Self { gpu, rules, live, batch, fenced, ready, quarantine, padding, unused, damage, quarantined }
+        Self {
+            gpu,
+            rules,
+            live,
+            batch,
+            batch_bytes,
+            fenced,
+            ready,
+            quarantine,
+            padding,
+            unused,
+            damage,
+            quarantined,
+        }
     }
 
     pub fn has(&self, address: u64) -> bool {
@@ -198,10 +212,10 @@ impl<G: Gpu> Pool<G> {
         if is_idle {
             self.retire(vec![block]);
         } else {
+            self.batch_bytes += size_of(&block.slot);
             self.batch.push(block);
         }
-        let pages = self.batch.iter().map(|block| size_of(&block.slot)).sum::<u64>() / self.rules.page;
-        if self.batch.len() >= BATCH || pages >= BATCH_PAGES {
+        if self.batch.len() >= BATCH || self.batch_bytes >= BATCH_BYTES.min(self.rules.spare / 8) {
             self.settle(true, false);
         }
         if !self.shrink_to(self.rules.spare) {
@@ -217,6 +231,7 @@ impl<G: Gpu> Pool<G> {
             && let Some(fence) = self.gpu.fence()
         {
             self.fenced.push_back((fence, std::mem::take(&mut self.batch)));
+            self.batch_bytes = 0;
         }
         let mut done = Vec::new();
         while self.fenced.front().is_some_and(|(fence, _)| self.gpu.has_passed(fence, waits)) {

@@ -6,7 +6,7 @@ use super::HISTORY;
 use super::places::{CHUNK, Place, SMALL_PLACE, Spare};
 use crate::nvtx;
 use crate::origin::Origin;
-use crate::record::{LONGEST_TEXT, List, OrNull, Text, record, shortened};
+use crate::record::{LONGEST_TEXT, OrNull, Text, Triple, record, shortened};
 use crate::sys::thread_id;
 
 const KEPT: usize = 32;
@@ -76,8 +76,8 @@ impl Launch<'_> {
                 is_graph: self.kernel.is_none(),
                 kernel: Text(shortened(self.name, name)),
                 length: self.name.len(),
-                grid: List(grid),
-                block: List(block),
+                grid: Triple(grid),
+                block: Triple(block),
                 stream: self.stream,
                 device: OrNull(self.device),
                 ranges: Text(shortened(&ranges, path)),

@@ -1,6 +1,5 @@
 //! Records lie in places that are used again and again, in mappings that a report finds by their name.
 
-use std::io::Write;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use crate::record::{now, put};
@@ -27,21 +26,7 @@ impl Place {
         compiler_fence(Ordering::SeqCst);
         let room = self.bytes.len() - 1;
         put(record, &mut self.bytes[..room]);
-        self.used = if record.len() <= room { record.len() } else { 0 };
-    }
-
-    /// To the record that it holds, which is no JSON meanwhile. If they do not fit, it is left empty.
-    pub fn add_fields(&mut self, fields: std::fmt::Arguments) {
-        let Some(start) = self.used.checked_sub("}}".len()) else { return };
-        let room = self.bytes.len() - 1;
-        self.bytes[start..self.used].fill(0);
-        compiler_fence(Ordering::SeqCst);
-        let mut rest = &mut self.bytes[start..room];
-        let fits = write!(rest, ",{fields}}}}}").is_ok();
-        self.used = room - rest.len();
-        if !fits {
-            self.set("");
-        }
+        self.used = record.len().min(room);
     }
 }
 

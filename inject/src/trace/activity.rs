@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::cupti::{CUPTI, Cupti};
 use super::{note, write};
 use crate::abi::{self, Kernel, Memcpy, Memory, Memset, PeerMemcpy};
-use crate::record::{List, Text, now, record};
+use crate::record::{Text, Triple, now, record};
 use crate::sys::{self, generation, lock};
 
 /// CUPTI keeps a buffer until all the work in it has ended, so small ones lose less in a crash.
@@ -113,8 +113,8 @@ unsafe fn describe(record: *const u32) -> String {
                 let kernel = &*record.cast::<Kernel>();
                 on_a_stream!(kernel, kernel,
                     name: Text(&sys::text(kernel.name)),
-                    grid: List(kernel.grid),
-                    block: List(kernel.block),
+                    grid: Triple(kernel.grid),
+                    block: Triple(kernel.block),
                     registers: kernel.registers,
                     shared_bytes: kernel.static_shared.saturating_add(kernel.dynamic_shared)
                 )

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::history::milliseconds_between;
 use super::model::{BadAccess, Distance, Location, Pointee, Report, Variable};
-use super::origin::Origin;
+use super::origin::OriginId;
 use super::text::{row, source};
-use crate::inspect::{Certainty, Flaw, GuardedSlot};
+use crate::inspect::{Certainty, Flaw, GuardedSlot, Machine};
 use crate::program::{counted, with_commas};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -44,8 +44,8 @@ pub struct Freed {
     pub line: Option<Location>,
 }
 
-/// As `inject/src/history` writes it. Times are in nanoseconds.
-#[derive(Default, Deserialize)]
+/// Times are in nanoseconds.
+#[derive(Default)]
 pub(super) struct Span {
     address: u64,
     bytes: u64,
@@ -54,12 +54,34 @@ pub(super) struct Span {
     /// Of a guarded one, the addresses that are its alone.
     slot: Option<(u64, u64)>,
     made: u64,
-    made_by: Option<Origin>,
+    made_by: OriginId,
     freed: Option<u64>,
-    freed_by: Option<Origin>,
+    freed_by: OriginId,
 }
 
 impl Span {
+    /// As `inject/src/history/allocations.rs` writes them.
+    pub fn read_all(machine: &Machine) -> Vec<Self> {
+        let mappings = machine.read_mappings("/memfd:warpscope-allocations").unwrap_or_default();
+        mappings.iter().flat_map(|bytes| bytes.as_chunks().0).filter_map(Self::parse).collect()
+    }
+
+    fn parse(entry: &[u8; 96]) -> Option<Self> {
+        let [made, made_by, freed, freed_by, address, bytes, start, end, device] =
+            std::array::from_fn(|index| u64::from_le_bytes(entry.as_chunks().0[index]));
+        (made != 0).then(|| Self {
+            address,
+            bytes,
+            function: String::from_utf8_lossy(&entry[72..]).trim_end_matches('\0').into(),
+            device: (device as u32).checked_sub(1),
+            slot: (end != 0).then_some((start, end)),
+            made,
+            made_by: OriginId(made_by),
+            freed: (freed != 0).then_some(freed),
+            freed_by: OriginId(freed_by),
+        })
+    }
+
     fn guards(&self, address: u64) -> bool {
         self.slot.is_some_and(|(start, end)| (start..end).contains(&address))
     }
@@ -80,7 +102,7 @@ pub(super) struct Ledger<'a> {
     pub last_launch: Option<u64>,
     /// Of the faulting launch.
     pub device: Option<u32>,
-    pub locate: &'a dyn Fn(&Origin) -> Option<Location>,
+    pub locate: &'a dyn Fn(OriginId) -> Option<Location>,
 }
 
 impl Ledger<'_> {
@@ -102,7 +124,7 @@ impl Ledger<'_> {
         let freed = |time| Freed {
             milliseconds_ago: milliseconds_between(time, self.now),
             is_before_last_launch: Some(time) < self.last_launch,
-            line: span.freed_by.as_ref().and_then(self.locate),
+            line: (self.locate)(span.freed_by),
         };
         Allocation {
             address: format!("{:#x}", span.address),
@@ -112,7 +134,7 @@ impl Ledger<'_> {
             freed: span.freed.map(freed),
             argument: argument.map(String::from),
             offset: address.wrapping_sub(span.address).cast_signed(),
-            line: span.made_by.as_ref().and_then(self.locate),
+            line: (self.locate)(span.made_by),
             other_device: span.device.filter(|&own| self.device.is_some_and(|kernels| kernels != own)),
             is_guarded: span.guards(address),
         }

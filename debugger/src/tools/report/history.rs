@@ -1,6 +1,7 @@
 //! What led up to a report. Under `run --history`, our library in the process has written it down.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::fmt::{self, Formatter};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -12,7 +13,7 @@ use warpscope_cubin::short_name;
 
 use super::allocation::{Allocation, Ledger, Span};
 use super::model::{Location, Report};
-use super::origin::Origin;
+use super::origin::{Origin, OriginId};
 use super::text::{brief, clipped, row, shape, source};
 use crate::inspect::{FaultReport, Lane, Machine};
 use crate::program::with_commas;
@@ -82,7 +83,7 @@ enum Record {
     Overrun { address: u64, offset: u64 },
     Launch(LaunchRecord),
     Range { name: String, thread: u32, time: u64 },
-    Allocation(Span),
+    Origin { id: OriginId, origin: Origin },
 }
 
 #[derive(Deserialize)]
@@ -163,7 +164,8 @@ pub(super) fn add_history(
 ) {
     let Some(records) = read_records(machine) else { return };
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
-    let (mut history, mut spans, mut ranges, mut launches) = (History::default(), vec![], vec![], vec![]);
+    let (mut history, mut origins, mut ranges, mut launches) =
+        (History::default(), HashMap::new(), vec![], vec![]);
     let mut overrun = None;
     for record in records {
         match record {
@@ -174,7 +176,7 @@ pub(super) fn add_history(
             Record::Overrun { address, offset } => overrun = Some((address, offset)),
             Record::Launch(launch) => launches.push(launch),
             Record::Range { name, thread, time } => ranges.push((time, name, thread)),
-            Record::Allocation(span) => spans.push(span),
+            Record::Origin { id, origin } => _ = origins.insert(id, origin),
         }
     }
     launches.sort_by_key(|launch| Reverse(launch.number));
@@ -189,11 +191,11 @@ pub(super) fn add_history(
         |(time, name, thread)| OpenRange { name, thread, milliseconds_ago: milliseconds_between(time, now) };
     history.open_ranges = ranges.into_iter().map(open_range).collect();
     let ledger = Ledger {
-        spans,
+        spans: Span::read_all(machine),
         now,
         last_launch: last.iter().map(|launch| launch.time).max(),
         device: kinds.iter().map(|launch| launch.device).all_equal_value().ok().flatten(),
-        locate: &|origin| origin.locate(machine),
+        locate: &|id| origins.get(&id)?.locate(machine),
     };
     if let Some((found, fault)) = fault.zip(report.fault.as_mut()).filter(|_| culprit.is_none())
         && let Some(overrun) = machine.overrun_in_past_launches(found, ledger.guarded_slots())

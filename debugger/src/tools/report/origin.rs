@@ -32,3 +32,6 @@ impl Origin {
         Some(location(machine, SourceLocation { function, line, offset: None }))
     }
 }
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
+pub(super) struct OriginId(pub u64);
