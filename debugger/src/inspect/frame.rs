@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use warpscope_backend::{Memory, Pc, Register, RegisterFile};
-use warpscope_cubin::sass::{Flow, INSTRUCTION_SIZE, Operand};
+use warpscope_cubin::sass::Operand;
 use warpscope_cubin::{CodeOffset, Cubin, DieId, RegisterRule, Slot, Storage};
 
 use crate::inspect::Lane;
@@ -190,13 +190,8 @@ impl<'l> Frame<'l> {
         let word = |number: u8| self.load(homes.0[usize::from(number)].ok_or_else(gone)?).map(u64::from);
         let (low, high) = (word(low)?, word(low.saturating_add(1)).unwrap_or(0));
         // A kernel's own copy of a function is given an offset in the kernel.
-        let is_after_call = |pc: &Pc| {
-            self.lane
-                .instruction_at(Pc(pc.0.wrapping_sub(INSTRUCTION_SIZE)))
-                .is_some_and(|it| it.flow() == Flow::Call)
-        };
         let candidates = [Pc(high << 32 | low), Pc(self.lane.grid.entry.0.wrapping_add(low))];
-        candidates.into_iter().find(is_after_call).ok_or_else(gone)
+        candidates.into_iter().find(|&pc| self.lane.follows_call(pc)).ok_or_else(gone)
     }
 
     /// An offset in local memory.

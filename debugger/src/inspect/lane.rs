@@ -197,6 +197,13 @@ impl<'s> Lane<'s> {
             addresses = self.unwind().unwrap_or(vec![Pc(0)]);
         } else if is_in_kernel(self.hardware_pc()) != Some(true) {
             addresses = self.machine.gpu().return_addresses(self.id())?;
+            // A kernel's own copy of a function returns to an offset in a register. The driver goes by that even
+            // where its own handler has overwritten it.
+            let is_made_up =
+                |&pc: &Pc| self.is_in_driver() && self.is_in_kernels_section(pc) && !self.follows_call(pc);
+            if let Some(first) = addresses.iter().position(is_made_up) {
+                addresses.splice(first.., [Pc(0)]);
+            }
             match addresses.iter().position(|&pc| is_in_kernel(pc) == Some(true)) {
                 Some(kernel) => addresses.truncate(kernel + 1),
                 // The driver loses its way where a stack has overflowed.
@@ -206,6 +213,17 @@ impl<'s> Lane<'s> {
         let addresses: Rc<[Pc]> = addresses.into();
         self.machine.readings.borrow_mut().return_addresses.insert(self.id(), addresses.clone());
         Ok(addresses)
+    }
+
+    /// In a kernel, or in its own copy of a function.
+    fn is_in_kernels_section(&self, pc: Pc) -> bool {
+        let has_kernel =
+            |at: CodeAddress| Some(self.machine.program.cubin(at.cubin)?.kernel_around(at.offset).is_some());
+        self.address_of(pc).and_then(has_kernel) == Some(true)
+    }
+
+    pub(super) fn follows_call(&self, pc: Pc) -> bool {
+        self.instruction_at(Pc(pc.0.wrapping_sub(INSTRUCTION_SIZE))).is_some_and(|it| it.flow() == Flow::Call)
     }
 
     /// Level 0 is the innermost. Inlined calls do not count.

@@ -168,14 +168,14 @@ fn answer_for_warp(
         }
         // It reads the return address from where the call failed to save it.
         "readAllVirtualReturnAddresses" if warp.has_overflowed_stack(lane) => Reply::list([0]),
-        // A kernel's own copy of a function has it in a register, which a failed assertion overwrites.
+        // A kernel's own copy of a function has it in a register, as an offset, which a failed assertion overwrites.
         "readAllVirtualReturnAddresses"
             if lanes_in_driver(warp) >> lane & 1 == 1
                 && warp.return_addresses[lane]
                     .last()
                     .is_some_and(|&back| around.global.are_in_one_section([back, warp.pc_of(lane)])) =>
         {
-            Reply::list([0])
+            Reply::list([around.grid.entry.0])
         }
         "readAllVirtualReturnAddresses" => {
             Reply::list(warp.return_addresses[lane].iter().rev().map(|pc| pc.0))
