@@ -7,11 +7,9 @@ use std::time::Duration;
 
 use warpscope_debugger::Error;
 use warpscope_debugger::control::{KernelChoice, NanStops};
-use warpscope_debugger::model::{Launch, Streams};
-use warpscope_debugger::tools::nan_hunt;
 use warpscope_debugger::tools::patching::Patching;
 use warpscope_debugger::tools::report::JobReport;
-use warpscope_debugger::tools::supervise::{self, Ending};
+use warpscope_debugger::tools::supervise::{self, Ending, NanHunt};
 
 use crate::guard::GuardOptions;
 use crate::listen::PrivateFolder;
@@ -39,7 +37,7 @@ pub struct Options {
     #[arg(long)]
     blame: bool,
     /// Add the last launches, the open NVTX ranges and the allocation nearest to a bad address to the report
-    #[arg(long, conflicts_with = "nan")]
+    #[arg(long)]
     history: bool,
     #[command(flatten)]
     guard: GuardOptions,
@@ -94,17 +92,11 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let folder = PrivateFolder::new()?;
     let [timeout, stall] = [timeout, stall].map(|limit| limit.filter(|limit| !limit.is_zero()));
     let tell = |text: &str| tell!("{text}");
-    if nan.stops() != NanStops::Off {
-        if patching.patching() == Patching::Off {
-            return Err(Error::GpuUnusable(NEEDS_STUBS.into()).into());
-        }
-        let mut launch = Launch::new(command[0].clone(), command[1..].to_vec(), Streams::Inherited);
-        patching.patching().equip(&mut launch)?;
-        guard.guard().map(|guard| guard.equip(&mut launch)).transpose()?;
-        let (stops, kernels) = (nan.stops(), KernelChoice { wanted: kernel, skipped: skip });
-        let options =
-            nan_hunt::Options { launch, stops, kernels, timeout, no_save, examine, tell, publish: &publish };
-        return Ok(status_of(nan_hunt::run(options).await?));
+    let (stops, kernels, patching) =
+        (nan.stops(), KernelChoice { wanted: kernel, skipped: skip }, patching.patching());
+    let nan = (stops != NanStops::Off).then_some(NanHunt { stops, kernels, patching });
+    if nan.is_some() && patching == Patching::Off {
+        return Err(Error::GpuUnusable(NEEDS_STUBS.into()).into());
     }
     let options = supervise::Options {
         command,
@@ -114,19 +106,17 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         blame,
         history,
         guard: guard.guard(),
+        nan,
         no_save,
         examine,
         tell,
         publish: &publish,
     };
-    Ok(status_of(supervise::run(options, &folder.path().join("socket")).await?))
-}
-
-fn status_of(ending: Ending) -> ExitCode {
-    ExitCode::from(match ending {
+    Ok(ExitCode::from(match supervise::run(options, &folder.path().join("socket")).await? {
         Ending::Exited { status: 0, may_have_faulted: true } => CANNOT_DEBUG,
         Ending::Exited { status, .. } => status,
         Ending::Fault => FAILED,
         Ending::TimedOut => TIMED_OUT,
-    })
+        Ending::Failed(error) => return Err(error),
+    }))
 }

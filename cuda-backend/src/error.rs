@@ -73,11 +73,6 @@ pub enum FileProblem {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    pub(crate) fn no_room(cause: std::io::Error) -> Self {
-        let message = format!("cannot keep the module in memory: {cause}. See the limits in `ulimit -a`");
-        Self::Host { message, is_wrong_call: false }
-    }
-
     pub fn ended() -> Self {
         Self::Host { message: "the program has ended".into(), is_wrong_call: false }
     }

@@ -21,5 +21,7 @@ pub use error::{Error, FileProblem, Result};
 pub use exception::{Exception, ExceptionClass};
 pub use file::SavedState;
 pub use gpu::{Gpu, Image, Memory, Register, RegisterFile, Warps};
-pub use live::{DriverOptions, Event, Host, Live, Meeting, Order, Patch, Patcher, Start, WRITER_KERNEL};
+pub use live::{
+    DriverOptions, Event, Host, Live, Meeting, Order, Patch, Patcher, Presence, Start, WRITER_KERNEL,
+};
 pub use model::*;

@@ -10,7 +10,7 @@ use crate::guard::{self, Exemption};
 use crate::history::{self, IS_WANTED, Launch};
 use crate::record::now;
 use crate::sys::{self, Library};
-use crate::{contexts, driver, launch_count, patches, refusals};
+use crate::{contexts, driver, launch_count, patches, refusals, supervisor};
 
 /// What a function's first arguments are.
 #[derive(Clone, Copy)]
@@ -42,6 +42,7 @@ enum Signature {
     Export,
     /// Of code.
     Unload,
+    EndContext,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,8 +84,8 @@ macro_rules! entry_points {
 pub fn watch() -> Vec<&'static str> {
     use Memory::*;
     use Signature::{
-        Allocate, AllocateRows, BeginCapture, ConfiguredLaunch, EnablePeer, EndCapture, Export, FindKernel,
-        Free, GraphLaunch, Map, SharePool, Unload, Unmap,
+        Allocate, AllocateRows, BeginCapture, ConfiguredLaunch, EnablePeer, EndCapture, EndContext, Export,
+        FindKernel, Free, GraphLaunch, Map, SharePool, Unload, Unmap,
     };
     let entry_points = entry_points! {
         Signature::Launch => c"cuLaunchKernel", c"cuLaunchKernel_ptsz", c"cuLaunchCooperativeKernel", c"cuLaunchCooperativeKernel_ptsz";
@@ -109,6 +110,8 @@ pub fn watch() -> Vec<&'static str> {
         SharePool => c"cuMemPoolSetAccess";
         Export => c"cuIpcGetMemHandle";
         Unload => c"cuModuleUnload", c"cuLibraryUnload";
+        EndContext => c"cuCtxDestroy", c"cuCtxDestroy_v2", c"cuDevicePrimaryCtxReset", c"cuDevicePrimaryCtxReset_v2",
+            c"cuDevicePrimaryCtxRelease", c"cuDevicePrimaryCtxRelease_v2";
     };
     let Some(driver) = Library::loaded(c"libcuda.so.1") else { return vec!["the driver's functions"] };
     let mut detours = Detours::default();
@@ -122,6 +125,8 @@ pub fn watch() -> Vec<&'static str> {
     let is_wanted = |it: &&EntryPoint| match it.signature {
         Signature::Launch | Signature::ConfiguredLaunch | FindKernel => true,
         EnablePeer | SharePool | Export => guard::is_wanted(),
+        // Elsewhere the debugger is always there to see it.
+        EndContext => *patches::IS_WANTED && supervisor::socket().is_some(),
         _ if *patches::IS_WANTED => true,
         Signature::GraphLaunch => *IS_WANTED || *launch_count::IS_WANTED,
         BeginCapture | EndCapture | Unload => guard::is_wanted(),
@@ -199,6 +204,10 @@ impl EntryPoint {
             Signature::Unload => {
                 patches::note_unloading();
                 guard::note_unloading();
+                call()
+            }
+            Signature::EndContext => {
+                patches::note_loss();
                 call()
             }
             Signature::EnablePeer => then(&|| guard::admit(a, None)),

@@ -37,7 +37,7 @@ pub extern "C" fn InitializeInjection() -> c_int {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
         trace::start();
-        if std::env::var_os("WARPSCOPE_RUN").is_some() || guard::is_wanted() || *patches::IS_WANTED {
+        if supervisor::socket().is_some() || guard::is_wanted() || *patches::IS_WANTED {
             let missed = entry_points::watch();
             history::start(&missed);
             guard::start(&missed);

@@ -1,6 +1,6 @@
 //! The process's side of `warpscope run`.
 
-use std::ffi::{c_int, c_ulong};
+use std::ffi::{OsString, c_int, c_ulong};
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
@@ -12,10 +12,15 @@ unsafe extern "C" {
     fn prctl(option: c_int, ...) -> c_int;
 }
 
+/// `None` outside `warpscope run`.
+pub fn socket() -> Option<OsString> {
+    std::env::var_os("WARPSCOPE_RUN")
+}
+
 /// A driver that waits on a fault with nobody watching would hang the job. So it is told to only here, and
 /// not on another machine that has inherited the environment.
 pub fn ask_to_be_watched() {
-    let Some(socket) = std::env::var_os("WARPSCOPE_RUN") else { return };
+    let Some(socket) = socket() else { return };
     // Told to do both, the driver does neither, and the job would lose its dump.
     let wants_dump =
         DUMP_VARIABLES.iter().any(|name| std::env::var_os(name).is_some_and(|value| value == "1"));

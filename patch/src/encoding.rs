@@ -79,6 +79,7 @@ pub(crate) enum Sass {
         is_signed: bool,
     },
     StoreLocal((Register, i32), Register),
+    /// No cache holds it back from the host.
     StoreGlobal((Register, i32), Register),
     /// Of 64 bits. The first gets the old value.
     AtomicAdd(Register, [Register; 2]),
@@ -217,7 +218,7 @@ impl Sass {
                 word(0x387, 0x0010_0800, &[(24, base), (32, from)]) | signed(offset.into(), 40..64)
             }
             Self::StoreGlobal((base, offset), from) => {
-                word(0x386, 0x0010_0900, &[(24, base), (32, from)]) | signed(offset.into(), 40..64)
+                word(0x386, 0x0011_4900, &[(24, base), (32, from)]) | signed(offset.into(), 40..64)
             }
             Self::AtomicAdd(to, from) => {
                 usual(0x3a8, if sm >= 100 { 0x001e_f500 } else { 0x001e_e500 }, to, &from)

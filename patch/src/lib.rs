@@ -12,7 +12,8 @@
 //! ```
 //!
 //! The driver honours a breakpoint only in code that it knows, so the landing is in the function's padding. It can
-//! also let a warp past a breakpoint unseen, which is why the dispatcher asks.
+//! also let a warp past a breakpoint unseen, which is why the dispatcher asks. And it can take a second to tell of
+//! a warp that has stopped, so the stub first rings a bell in the host's memory.
 
 pub mod arena;
 mod code;

@@ -41,6 +41,8 @@ pub struct Places {
     pub arena: u64,
     /// Of no use without logs.
     pub log: u64,
+    /// A word of the host's memory, which a warp sets before it stops.
+    pub bell: Option<u64>,
     /// These two are offsets in the arena.
     pub code: u64,
     pub data: u64,
@@ -84,6 +86,10 @@ impl Ticket {
     /// In the arena.
     pub fn offset(self) -> u64 {
         (self.0 & !Self::SEEN).into()
+    }
+
+    pub fn is_stamped(self) -> bool {
+        self.0 & Self::SEEN != 0
     }
 
     /// A warp goes on once any of its lanes has this.
@@ -178,6 +184,12 @@ impl Assembler {
         self.restore(ALWAYS_BORROWED);
     }
 
+    /// With [`PAIR`].
+    fn point_at(&mut self, address: u64) {
+        self.emit(Sass::MoveImmediate(PAIR, address as u32));
+        self.emit(Sass::MoveImmediate(PAIR.high(), (address >> 32) as u32));
+    }
+
     /// Sets P0 to whether [`WORD`] has these bits.
     fn compare_word(&mut self, bits: u32) {
         self.emit(Sass::MoveImmediate(PAIR, bits));
@@ -193,7 +205,15 @@ impl Assembler {
 impl Test {
     /// Whether [`Self::stub`] will work, wherever its places are.
     pub fn fits(&self, site: &Site) -> Result<(), Unpatchable> {
-        let places = Places { site: 0, landing: 0, arena: 0, log: 1 << 40, code: 0, data: arena::DATA.start };
+        let places = Places {
+            site: 0,
+            landing: 0,
+            arena: 0,
+            log: 1 << 40,
+            bell: None,
+            code: 0,
+            data: arena::DATA.start,
+        };
         self.stub(site, &places).map(drop)
     }
 
@@ -215,8 +235,7 @@ impl Test {
         drains.into_iter().chain(followers).chain(site.load_of_stack_pointer).for_each(|wait| out.emit(wait));
         out.enter();
         let (again, inside, mode) = (out.here(), out.now, places.arena + places.data);
-        out.emit(Sass::MoveImmediate(PAIR, mode as u32));
-        out.emit(Sass::MoveImmediate(PAIR.high(), (mode >> 32) as u32));
+        out.point_at(mode);
         out.emit(Sass::Load { to: WORD, space: Space::Global, at: (PAIR, 0), bytes: 4, is_signed: false });
         let [passing, stopping] = [Mode::Pass, Mode::Stop].map(|mode| {
             out.compare_word(mode as u32);
@@ -240,6 +259,10 @@ impl Test {
         [stopping, matching].into_iter().for_each(|from| out.aim_here(from));
         out.emit(Sass::MoveImmediate(WORD, (way_on - places.arena) as u32));
         out.emit(Sass::StoreLocal((STACK_POINTER, Ticket::HOME), WORD));
+        if let Some(bell) = places.bell {
+            out.point_at(bell);
+            out.emit(Sass::StoreGlobal((PAIR, 0), WORD));
+        }
         out.leave();
         out.emit(branch(out.here(), places.landing));
         Ok(out.stub)

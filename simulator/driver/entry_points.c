@@ -173,8 +173,8 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t) {
     return CALL("free", address).code;
 }
 
-CUresult cuMemHostAlloc(void **address, size_t size, unsigned) {
-    *address = malloc(size);
+CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
+    *address = flags & CU_MEMHOSTALLOC_DEVICEMAP ? simulated_host_memory(size, false) : malloc(size);
     return CUDA_SUCCESS;
 }
 

@@ -155,7 +155,10 @@ CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *, unsigned, CUdev
     return result;
 }
 
-CUresult cuCtxDestroy_v2(CUcontext context) {
+// It starts with instructions that can be moved, as the driver's functions do.
+#define WATCHED __attribute__((optimize("O0")))
+
+WATCHED CUresult cuCtxDestroy_v2(CUcontext context) {
     return destroy(context);
 }
 
@@ -165,7 +168,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     return result;
 }
 
-CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
+WATCHED CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
     CUcontext context = primary_contexts[device];
     primary_contexts[device] = NULL;
     return context ? destroy(context) : CUDA_SUCCESS;

@@ -57,7 +57,6 @@ static void *find_in_driver(const char *name) {
     return dlsym(library, name);
 }
 
-void *simulated_host_memory(size_t size, bool is_managed);
 void simulated_failure(const char *call, int code, const char *name);
 
 #define DRIVER(name) ((__typeof__(name) *)find_in_driver(#name))

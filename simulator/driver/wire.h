@@ -40,7 +40,8 @@ struct fatbin_entry {
 // Each is one byte.
 enum notice { NOTICE_ATTACH = 1, NOTICE_DETACH, NOTICE_FAULT, NOTICE_EVENTS };
 
-// The runtime calls this one too.
+// The runtime calls these too.
+void *simulated_host_memory(size_t size, bool is_managed);
 struct reply simulated_call(const char *name, int64_t device, const uint64_t words[WORDS], const void *bytes, size_t size);
 
 #define LIST(...) ((const uint64_t[WORDS]){__VA_ARGS__})

@@ -114,3 +114,41 @@ fn a_timeout_reports_on_every_rank() {
     let said = hunt(&["--nan", "--timeout", "8s"], &[&build("family", OPTIMIZED), "stay"]);
     assert_eq!(said.has("== ranks 0, 1 ==").status, Some(124));
 }
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_job_that_repeats_itself_runs_without_the_debugger_and_is_still_watched() {
+    let program = build("routine", OPTIMIZED);
+    let at = |tag| format!("routine.cu:{}", line_of("routine.cu", tag));
+    let nan_in =
+        |kernel| format!("A NaN is stored as a float in {kernel} at {}\nthread (70,0,0)", at(kernel));
+    for (words, expected) in [
+        ("repeat spoil", format!("{}\n{}\nwatched in 1 kernel", nan_in("root"), at("spoil"))),
+        ("repeat new", format!("{}\n{}\nwatched in 2 kernels", nan_in("other"), at("new"))),
+        ("repeat graph", nan_in("other")),
+        ("repeat reset repeat spoil", format!("at full speed\n{}", nan_in("root"))),
+        ("repeat skew", format!("isaligned\n{}", at("root"))),
+    ] {
+        let said = hunt(&["--nan"], &Vec::from_iter([&program[..]].into_iter().chain(words.split(' '))));
+        assert_eq!(said.has_in_order(&format!("at full speed\n{expected}")).status, Some(1), "{words}");
+    }
+    let clean = hunt(&["--nan"], &[&program, "repeat"]);
+    assert_eq!(clean.has_in_order("at full speed\nrepeat: cudaSuccess\nwatched in 1 kernel").status, Some(0));
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_signal_gets_a_report_and_reaches_the_job_with_the_debugger_or_without() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = folder.path().join("report");
+    for words in [["once", "wait"], ["repeat", "wait"]] {
+        let mut run = std::process::Command::new(binary());
+        run.args(["run", "--nan", "-o"]).arg(&report).arg(build("routine", OPTIMIZED)).args(words);
+        let mut job = Background::start(&mut run);
+        job.wait_for("waiting");
+        job.signal(nix::sys::signal::Signal::SIGTERM);
+        job.read_until("never");
+        assert_eq!(job.child.wait().unwrap().code(), Some(128 + 15), "{words:?}");
+        assert!(std::fs::read_to_string(&report).unwrap().contains("main at routine.cu"), "{words:?}");
+    }
+}

@@ -45,6 +45,20 @@ fn one_lane_of_a_huge_launch_is_found() {
 
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
+fn each_of_several_lanes_of_a_full_gpu_stops_once() {
+    let (blocks, apart): (u32, u32) = if IS_SIMULATED { (1 << 10, 100_003) } else { (1 << 22, 400_000_009) };
+    let dialogue = [
+        (&*format!("break {} if i % {apart} == 77", at("probe")), ""),
+        ("run", "thread (77,0,0)"),
+        ("continue", &format!("thread ({},0,0)", (apart + 77) % 256)),
+        ("continue", &format!("thread ({},0,0)", (2 * apart + 77) % 256)),
+        ("continue", "exited normally"),
+    ];
+    debug_in_one_gdb(&patched(&[&debug_build("needle"), &blocks.to_string()]), &dialogue).lacks(SLOW);
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
 fn stacks_steps_and_code_show_no_stub() {
     let dialogue = [
         (&*format!("break {} if i == 133 && *own == 3", at("inner")), ""),

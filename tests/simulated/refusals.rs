@@ -62,9 +62,9 @@ fn addresses_of_shared_memory_that_it_will_not_give_are_not_compared() {
 
 #[test]
 #[ignore = "needs nvcc"]
-fn a_limit_on_the_size_of_files_costs_only_the_names_of_kernels() {
+fn a_limit_on_the_size_of_files_costs_a_report_nothing() {
     let (job, mut shell) = (crate::attach::hang(), with_time_limit("sh"));
     shell.args(["-c", r#"ulimit -f 1; exec "$@""#, "sh"]).arg(binary()).args(["report", "--pid", &job.pid()]);
-    Transcript::of(shell).has_in_order("unknown code\nmain at hang.cu\nFile too large\nulimit -a");
+    Transcript::of(shell).has_in_order("wait_for_peer\nmain at hang.cu");
     crate::attach::release(job);
 }

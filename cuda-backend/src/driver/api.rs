@@ -3,15 +3,12 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_void};
-use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use bytemuck::Zeroable;
-use memmap2::MmapOptions;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::abi::{self, EventBuffer, GridInfo, InfoSizes, LoadedFunction, Slot, WarpState};
 use super::version::{Limit, Version};
@@ -169,20 +166,14 @@ impl Api {
         call!(self, getDevicePCIBusInfo, device.0, &raw mut slot.bus, &raw mut slot.device).map(|()| slot)
     }
 
-    pub fn image(&self, device: DeviceId, handle: u64, image: Image, size: u64) -> Result<File> {
+    pub fn image(&self, device: DeviceId, handle: u64, image: Image, size: u64) -> Result<Vec<u8>> {
         let kind = match image {
             Image::Original => abi::ELF_IMAGE_TYPE_NONRELOCATED,
             Image::Relocated => abi::ELF_IMAGE_TYPE_RELOCATED,
         };
         at_most(MAX_IMAGE_SIZE, size, "bytes for a module")?;
-        let create = || {
-            let file = File::from(memfd_create("warpscope-module", MFdFlags::MFD_CLOEXEC)?);
-            file.set_len(size)?;
-            Ok((MmapOptions::new().populate().map_raw(&file)?, file))
-        };
-        let (mapping, file) = create().map_err(Error::no_room)?;
-        call!(self, getElfImageByHandle, device.0, handle, kind, mapping.as_mut_ptr(), size)?;
-        Ok(file)
+        let mut bytes = vec![0u8; size as usize];
+        call!(self, getElfImageByHandle, device.0, handle, kind, bytes.as_mut_ptr(), size).map(|()| bytes)
     }
 
     pub fn loaded_functions(

@@ -170,7 +170,7 @@ impl Process {
         Ok(self.run_unseen(None, deadline, done)?.0)
     }
 
-    /// Keeps a thread where it is in every `call` and `run_freely`.
+    /// Keeps a thread where it is in every `call` and `run_freely`, until the next `resume`.
     pub fn hold(&mut self, tid: Option<Tid>) {
         self.held = tid;
     }

@@ -31,7 +31,7 @@ impl Process {
         if let Some(signal) = signals.find(|signal| !(1..=64).contains(&signal.0)) {
             return Err(HostError::NoSignal(signal));
         }
-        self.new_threads_run = resume.others;
+        (self.new_threads_run, self.held) = (resume.others, None);
         let default = resume.others.then_some(Action { kind: ResumeKind::Continue, signal: None });
         for task in self.tasks.values_mut() {
             let named = resume.actions.iter().find(|(tid, _)| *tid == task.tid);

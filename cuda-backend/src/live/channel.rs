@@ -1,6 +1,6 @@
 //! Starts a worker and talks to it, with a deadline on every answer.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -10,14 +10,13 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use nix::errno::Errno;
+use memmap2::{Advice, MmapMut};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 
 use super::protocol::{self, GpuRequest, Message, Notice, Request};
 use crate::error::{Error, Result};
-use crate::host::map_open_file;
 use crate::worker;
 
 /// The slowest call measured, attaching to PyTorch, takes about a second.
@@ -27,6 +26,9 @@ const CORE_DUMP_DEADLINE: Duration = Duration::from_secs(3600);
 /// A worker that has to wait for a stuck thread is left to do so.
 const LONGEST_EXIT: Duration = Duration::from_secs(2);
 const TUNABLES: &str = "GLIBC_TUNABLES";
+/// The driver's library copies each module many times. With NCCL's, fresh small pages for that cost a third of a second.
+const HUGE_PAGES_REUSED: &str = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.arena_max=1:\
+                                 glibc.malloc.trim_threshold=1073741824";
 
 pub(super) struct Channel {
     socket: UnixStream,
@@ -56,8 +58,7 @@ impl Channel {
         if !owns_program {
             // `kill -9 %1` and `timeout -s KILL` hit a whole group, and the worker must live to resume the GPU.
             command.process_group(0);
-            // The driver's library copies each module many times. With NCCL's, small pages cost a third of a second.
-            command.env(TUNABLES, std::env::var_os(TUNABLES).unwrap_or("glibc.malloc.hugetlb=1".into()));
+            command.env(TUNABLES, std::env::var_os(TUNABLES).unwrap_or(HUGE_PAGES_REUSED.into()));
         }
         let worker = command.spawn().map_err(lost)?;
         Ok(Self { socket, worker, deadline: Duration::ZERO, owns_program, failure: None })
@@ -105,10 +106,13 @@ impl Channel {
         }
     }
 
-    /// The contents of the file that follows an answer.
-    pub fn receive_file(&mut self) -> Result<Bytes> {
-        let file = protocol::receive_file(&self.socket).map_err(|error| self.give_up_reading(error))?;
-        file.ok_or(Errno::EMFILE.into()).and_then(|file| map_open_file(&file)).map_err(Error::no_room)
+    /// The bytes that follow an answer.
+    pub fn receive_enclosure(&mut self, size: usize) -> Result<Bytes> {
+        let read = MmapMut::map_anon(size).and_then(|mut bytes| {
+            let _ = bytes.advise(Advice::HugePage);
+            self.socket.read_exact(&mut bytes).map(|()| Bytes::from_owner(bytes))
+        });
+        read.map_err(|error| self.give_up_reading(error))
     }
 
     fn receive(&mut self) -> Result<Message> {

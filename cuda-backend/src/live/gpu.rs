@@ -28,6 +28,8 @@ pub(super) struct GpuState {
     suspended: RefCell<Vec<DeviceId>>,
     /// A device has stopped by itself or has failed to resume, and only a suspend and a resume get it going.
     pub may_be_frozen: Cell<bool>,
+    /// It has been suspended before the driver knew of its broken warps, which a resume then leaves where they are.
+    pub has_overtaken_driver: Cell<bool>,
     /// Kept while the GPU runs, since the driver reports only changes.
     warps: RefCell<Warps>,
     warps_are_current: Cell<bool>,
@@ -49,6 +51,7 @@ impl GpuState {
         self.warps_are_current.take();
         self.broken.take();
         self.grids.take();
+        self.has_overtaken_driver.take();
     }
 }
 
@@ -102,6 +105,7 @@ impl Live {
         if self.gpu.suspended.take().is_empty() {
             return Ok(());
         }
+        self.silence_bells();
         self.gpu.grids.take();
         self.gpu.broken.take();
         self.ask_gpu(GpuRequest::Resume).inspect_err(|_| self.gpu.may_be_frozen.set(true))
@@ -269,14 +273,10 @@ impl Gpu for Live {
     }
 
     fn image(&self, module: ModuleId, image: Image) -> Result<Bytes> {
-        let request = self.inbox.borrow().modules.get(&module).map(|known| GpuRequest::Image {
-            device: known.module.context.device,
-            handle: known.image_handle,
-            image,
-            size: known.module.size,
-        });
-        self.ask_gpu::<()>(request.ok_or(Error::missing("that module"))?)?;
-        self.channel.borrow_mut().receive_file()
+        let known = self.inbox.borrow().modules.get(&module).map(|it| (it.module, it.image_handle));
+        let (Module { context, size, .. }, handle) = known.ok_or(Error::missing("that module"))?;
+        self.ask_gpu::<()>(GpuRequest::Image { device: context.device, handle, image, size })?;
+        self.channel.borrow_mut().receive_enclosure(size as usize)
     }
 
     fn loaded_sections(&self, module: ModuleId) -> Result<Vec<(usize, Pc)>> {

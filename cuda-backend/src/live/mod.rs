@@ -1,5 +1,6 @@
 //! A running program, controlled through a worker process.
 
+mod bells;
 mod channel;
 mod children;
 mod device_info;
@@ -19,14 +20,14 @@ use serde::de::DeserializeOwned;
 use self::channel::Channel;
 use self::gpu::GpuState;
 pub use self::host::Host;
-pub use self::patcher::{Meeting, Order, Patcher, WRITER_KERNEL};
+pub use self::patcher::{Meeting, Order, Patcher, Presence, WRITER_KERNEL};
 pub use self::patches::Patch;
 use self::patches::Patches;
 use self::protocol::{DriverEvent, Notice, Request};
 pub use self::protocol::{DriverOptions, Start};
 use crate::driver::DriverCode;
 use crate::error::{Error, Result};
-use crate::host::Tid;
+use crate::host::{HostAddress, Tid};
 use crate::model::{Context, ContextId, DeviceId, Module, ModuleId, Pc};
 
 /// Something that a live program did.
@@ -80,6 +81,8 @@ struct Inbox {
     events: VecDeque<Event>,
     contexts: BTreeMap<ContextId, Context>,
     modules: BTreeMap<ModuleId, LoadedModule>,
+    /// Each is freed with its context.
+    bells: BTreeMap<ContextId, HostAddress>,
 }
 
 /// A live program. Dropping it ends a launched one and lets an attached one run on.
@@ -179,16 +182,17 @@ impl Live {
     pub fn take_over(&self) -> Result<()> {
         let rehearsal = rehearse(self.pid);
         self.ask::<()>(Request::TakeOver { host_only: rehearsal.is_err() })?;
-        rehearsal.map(drop)
+        rehearsal.and_then(|_| self.plant_landings())
     }
 
-    /// Lets it run at full speed again.
+    /// Lets it run at full speed again. A warp that a stub would stop goes round in it, and rings.
     pub fn hand_back(&self) -> Result<()> {
         let result = self.ask(Request::HandBack);
         let mut inbox = self.inbox.borrow_mut();
         inbox.events.retain(|event| matches!(event, Event::FaultAnnounced | Event::Host(_)));
         (inbox.contexts, inbox.modules) = Default::default();
         self.gpu.reset();
+        self.patches.borrow_mut().forget_warp(None);
         let has_faulted = inbox.events.iter().any(|event| matches!(event, Event::FaultAnnounced));
         drop(inbox);
         let again =
@@ -240,6 +244,7 @@ impl Inbox {
                 DriverEvent::ContextCreated(context) => drop(self.contexts.insert(context.id, context)),
                 DriverEvent::ContextDestroyed(context) => {
                     self.contexts.remove(&context.id);
+                    self.bells.remove(&context.id);
                     let orphans = self.modules.values().filter(|known| known.module.context == context);
                     unloaded.extend(orphans.map(|known| known.module.id));
                     self.modules.retain(|_, known| known.module.context != context);

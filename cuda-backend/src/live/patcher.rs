@@ -13,6 +13,23 @@ pub struct Patcher {
     /// A thread that is about to launch comes here for each order, while its context is idle.
     pub meeting_point: HostAddress,
     wish: HostAddress,
+    presence: HostAddress,
+}
+
+/// Whether the debugger API is in use, as a word of our library's that both sides change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Staying = 0,
+    WouldLeave = 1,
+    /// The library has seen nothing new for a while. No thread launches until this is answered.
+    Dismissed = 2,
+    Away = 3,
+    /// The same, for something new.
+    Called = 4,
+}
+
+impl Presence {
+    pub(crate) const SYMBOL: &str = "warpscope_patch_presence";
 }
 
 /// Each has a result, which is 0 after a failure.
@@ -26,6 +43,8 @@ pub enum Order {
     },
     /// So many zeros. The result is their address.
     Allocate(u64),
+    /// The result is its address.
+    MakeBell,
     KeepPageTable(u64),
     Write {
         list: u64,
@@ -54,12 +73,21 @@ impl Patcher {
         Some(Self {
             meeting_point: library.symbol("warpscope_patch_point")?,
             wish: library.symbol("warpscope_patch_wish")?,
+            presence: library.symbol(Presence::SYMBOL)?,
         })
     }
 
     /// Each context comes once for each new number, from 1 on.
     pub fn ask_for_meetings(&self, live: &Live, number: u32) -> Result<()> {
         live.host().write(self.wish, &number.to_le_bytes())
+    }
+
+    pub fn announce(&self, live: &Live, presence: Presence) -> Result<()> {
+        live.host().write(self.presence, &(presence as u32).to_le_bytes())
+    }
+
+    pub fn has_presence(&self, live: &Live, presence: Presence) -> bool {
+        live.host().read(self.presence, 4).is_ok_and(|word| word == (presence as u32).to_le_bytes())
     }
 
     /// Each context restores its code before its next launch.
@@ -87,6 +115,7 @@ impl Meeting {
             Order::Done => [6, 0, 0],
             Order::AskAgain { at_once } => [1, at_once.into(), 0],
             Order::Allocate(bytes) => [2, bytes, 0],
+            Order::MakeBell => [7, 0, 0],
             Order::KeepPageTable(address) => [3, address, 0],
             Order::Write { list, count } => [4, list, count],
             Order::KeepUndo { list, count } => [5, list, count],

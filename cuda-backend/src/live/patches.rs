@@ -16,6 +16,8 @@ use crate::gpu::{Gpu, Memory, Register, RegisterFile, Warps};
 use crate::model::{DeviceId, LaneId, LaneMask, ModuleId, Pc, Warp, WarpId};
 
 const INSTRUCTION_SIZE: u64 = 16;
+/// More take longer than letting the warps stop again, after which the driver takes them past.
+const MOST_STEPS_OFF_LANDINGS: usize = 16;
 
 type At = (DeviceId, Pc);
 
@@ -119,6 +121,12 @@ impl Live {
             Site { patch, is_testing: false, has_breakpoint: false, written: Mode::Pass },
         );
         Ok(())
+    }
+
+    /// For a driver that has been left since.
+    pub(super) fn plant_landings(&self) -> Result<()> {
+        let landings = Vec::from_iter(self.patches.borrow().landings.keys().copied());
+        landings.into_iter().try_for_each(|(device, pc)| self.set_true_breakpoint(device, pc, true))
     }
 
     pub fn add_dispatcher(&self, at: At, arena: u64, stub: Stub) {
@@ -243,6 +251,10 @@ impl Live {
             let pc = known.unwrap_or_else(|| self.shown_pc(LaneId { warp: warp.id, index }, key.0))?;
             (shown.pcs[index as usize], last) = (pc, Some((key, pc)));
         }
+        if warp.is_broken && self.is_at_landing(warp) {
+            // A resume can have left it there, and that is no new hit.
+            shown.is_broken = !self.ticket_of(warp)?.is_stamped();
+        }
         if let Some(pc) = shown.fault.as_mut().and_then(|fault| fault.pc.as_mut()) {
             *pc = self.site_of_fault(warp.id.device, *pc);
         }
@@ -305,9 +317,16 @@ impl Live {
         self.patches.borrow().landings.contains_key(&(warp.id.device, warp.pc()))
     }
 
+    fn ticket_of(&self, warp: &Warp) -> Result<Ticket> {
+        self.read_stack(LaneId { warp: warp.id, index: warp.leader() }, Ticket::HOME).map(Ticket)
+    }
+
     fn stamp_ticket(&self, warp: &Warp) -> Result<()> {
-        let lane = LaneId { warp: warp.id, index: warp.leader() };
-        self.write_stack(lane, Ticket::HOME, Ticket(self.read_stack(lane, Ticket::HOME)?).stamped().0)
+        self.write_stack(
+            LaneId { warp: warp.id, index: warp.leader() },
+            Ticket::HOME,
+            self.ticket_of(warp)?.stamped().0,
+        )
     }
 
     /// Lets the warps go on that have stopped at a landing. Any that the driver takes past one unseen come again.
@@ -316,10 +335,16 @@ impl Live {
             return Ok(());
         }
         let warps = self.true_warps()?;
-        warps
-            .values()
-            .filter(|warp| warp.is_broken && self.is_at_landing(warp))
-            .try_for_each(|it| self.stamp_ticket(it))
+        let landed = Vec::from_iter(warps.values().filter(|warp| warp.is_broken && self.is_at_landing(warp)));
+        landed.iter().try_for_each(|it| self.stamp_ticket(it))?;
+        if self.gpu.has_overtaken_driver.take() && landed.len() <= MOST_STEPS_OFF_LANDINGS {
+            landed.into_iter().try_for_each(|it| self.step_off_landing(it))?;
+        }
+        Ok(())
+    }
+
+    fn step_off_landing(&self, warp: &Warp) -> Result<()> {
+        self.move_warp(warp.id, GpuRequest::Step(LaneId { warp: warp.id, index: warp.leader() }))
     }
 
     /// The warp as it is and as it is shown, if its next instruction is ours.
@@ -369,7 +394,7 @@ impl Live {
             };
             self.stamp_ticket(&warp)?;
             if self.is_at_landing(&warp) {
-                self.move_warp(lane.warp, GpuRequest::Step(LaneId { index: warp.leader(), ..lane }))?;
+                self.step_off_landing(&warp)?;
             }
         }
         self.run_to(lane.warp, goal)

@@ -1,19 +1,11 @@
 //! What a debugger and its worker say to each other: postcard, each message after its length.
 //! Both ends are the same binary, so the messages have no version.
 
-use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use rustix::io::retry_on_intr;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags,
-};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -237,26 +229,4 @@ pub(crate) fn receive<T: DeserializeOwned>(mut input: impl Read) -> io::Result<T
     let mut body = vec![0; usize::from_le_bytes(length)];
     input.read_exact(&mut body)?;
     postcard::from_bytes(&body).map_err(io::Error::other)
-}
-
-pub(crate) fn send_file(socket: impl AsFd, file: &File) -> io::Result<()> {
-    let (mut room, files) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [file.as_fd()]);
-    let mut control = SendAncillaryBuffer::new(&mut room);
-    control.push(SendAncillaryMessage::ScmRights(&files));
-    retry_on_intr(|| rustix::net::sendmsg(&socket, &[IoSlice::new(&[0])], &mut control, SendFlags::empty()))?;
-    Ok(())
-}
-
-/// `None` if this process has too many open.
-pub(crate) fn receive_file(socket: impl AsFd) -> io::Result<Option<File>> {
-    let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut room);
-    let received = retry_on_intr(|| {
-        rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)
-    })?;
-    (received.bytes > 0).then_some(()).ok_or(io::ErrorKind::UnexpectedEof)?;
-    Ok(control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next().map(File::from),
-        _ => None,
-    }))
 }

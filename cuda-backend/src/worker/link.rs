@@ -1,7 +1,6 @@
 //! The worker's connection to the driver in one program, and what it must undo on leaving.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::File;
 
 use bytemuck::bytes_of;
 use bytes::Bytes;
@@ -21,8 +20,8 @@ pub(super) struct Link {
     pub was_requested: bool,
     /// Whether the program has PIDs or a network of its own.
     pub is_in_container: bool,
-    /// It is to follow the last answer.
-    pub enclosure: Option<File>,
+    /// It is to follow the last answer as it is, since each copy of a large image takes long.
+    pub enclosure: Option<Vec<u8>>,
     contexts: Vec<Context>,
     /// Their end has been announced, but they can be examined until the program is released.
     ending: Vec<Context>,
@@ -186,7 +185,7 @@ impl Link {
             GpuRequest::Devices => reply(api.devices()),
             GpuRequest::PciSlot(device) => reply(api.pci_slot(device)),
             GpuRequest::Image { device, handle, image, size } => {
-                reply(api.image(device, handle, image, size).map(|file| self.enclosure = Some(file)))
+                reply(api.image(device, handle, image, size).map(|bytes| self.enclosure = Some(bytes)))
             }
             GpuRequest::LoadedFunctions { device, handle, range } => {
                 reply(api.loaded_functions(device, handle, range))

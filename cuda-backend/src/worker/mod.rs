@@ -15,7 +15,7 @@ mod program;
 mod warps;
 mod watchdog;
 
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSliceMut, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -147,7 +147,7 @@ fn serve(socket: &UnixStream, signals: &SignalFd, program: &mut Option<Program>)
                 send_notices(socket, program)?;
             }
             protocol::send(socket, &Message::Reply(reply.into()))?;
-            enclosure.iter().try_for_each(|file| protocol::send_file(socket, file))?;
+            enclosure.iter().try_for_each(|bytes| { socket }.write_all(bytes))?;
         }
     }
 }
@@ -213,8 +213,11 @@ fn answer(program: &mut Option<Program>, request: Request) -> Result<Vec<u8>> {
             program.take().into_iter().for_each(Program::kill);
             done(())
         }
-        Request::Host(request) => {
+        Request::Host(mut request) => {
             let program = program.as_mut().ok_or_else(Error::ended)?;
+            if let (HostRequest::Resume(resume), Some(monitor)) = (&mut request, &mut program.monitor) {
+                monitor.add_held_signals(resume);
+            }
             if matches!(&request, HostRequest::SetCatches(catches) if !catches.children) {
                 program.descendants.let_caught_go()?;
             }

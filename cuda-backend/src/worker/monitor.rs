@@ -13,6 +13,7 @@ use crate::host::{
     Action, Cause, Event, HostAddress, Process, Registers, Resume, ResumeKind, Signal, Tid, exits_of,
     is_driver_busy, own_library,
 };
+use crate::live::Presence;
 use crate::live::protocol::Notice;
 
 const WAITING_MESSAGE: &str = "CUDA_DEVICE_WAITS_ON_EXCEPTION is set";
@@ -41,6 +42,7 @@ pub(super) struct Monitor {
     /// Our own library calls these two.
     refusal: Option<HostAddress>,
     overrun: Option<HostAddress>,
+    presence: Option<HostAddress>,
     exits: Vec<HostAddress>,
     context_ends: Vec<HostAddress>,
     held: Vec<Held>,
@@ -56,12 +58,13 @@ impl Monitor {
         let libcuda = Libcuda::find(pid)?.ok_or(Error::missing("CUDA"))?;
         let (print, context_ends) = (libcuda.import("fprintf")?, libcuda.context_ends());
         let (handed_back, own_library) = (is_handed_back.then(Instant::now), own_library(pid));
-        let own_function = |name| own_library.as_ref()?.symbol(name);
+        let own_symbol = |name| own_library.as_ref()?.symbol(name);
         Ok(Self {
             handed_back,
             print,
-            refusal: own_function("warpscope_launch_refused"),
-            overrun: own_function("warpscope_overrun_found"),
+            refusal: own_symbol("warpscope_launch_refused"),
+            overrun: own_symbol("warpscope_overrun_found"),
+            presence: own_symbol(Presence::SYMBOL),
             exits: exits_of(pid)?,
             context_ends,
             held: Vec::new(),
@@ -101,6 +104,12 @@ impl Monitor {
         let is_ending = |held: &&Held| held.signal.is_none_or(|signal| CRASHES.contains(&signal.0));
         process.hold(self.held.iter().find(is_ending).map(|held| held.tid));
         Ok(())
+    }
+
+    /// For the first resume after [`Self::pause`], which would otherwise drop the signals that have been held back.
+    pub fn add_held_signals(&mut self, resume: &mut Resume) {
+        let delivery = |Held { tid, signal, .. }| (tid, Action { kind: ResumeKind::Continue, signal });
+        resume.actions.extend(self.held.drain(..).map(delivery));
     }
 
     fn hook_own_library(&self, process: &mut Process, wanted: bool) -> Result<()> {
@@ -171,6 +180,9 @@ impl Monitor {
                 if self.exits.contains(&address) {
                     self.hook_ends(process, false)?;
                     (self.exits, self.context_ends) = Default::default();
+                    // They unload code, which is not worth a call for the debugger.
+                    let staying = (Presence::Staying as u32).to_le_bytes();
+                    self.presence.iter().try_for_each(|&word| process.write(word, &staying))?;
                 }
                 (tid, None, HOLD)
             }

@@ -88,6 +88,15 @@ impl Locations {
         self.planted.retain(|_, holder| *holder != module);
     }
 
+    /// Beside those of the stubs' landings.
+    pub fn has_breakpoints(&self) -> bool {
+        !self.planted.is_empty()
+    }
+
+    pub fn forget_planted(&mut self) {
+        self.planted.clear();
+    }
+
     /// Gives the driver the armed breakpoints and `extra`, all but the one at `lifted`.
     pub fn plant(
         &mut self,

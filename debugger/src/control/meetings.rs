@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
-use warpscope_backend::host::Tid;
+use warpscope_backend::host::{HostAddress, Tid};
 use warpscope_backend::{ContextId, Gpu, Live, Meeting, Memory, ModuleId, Order, Patch, Pc};
 use warpscope_cubin::sass::INSTRUCTION_SIZE;
 use warpscope_patch::arena::{self, write_order};
@@ -24,6 +24,7 @@ const MOST_SITES: usize = ((arena::UNDO.end - arena::UNDO.start) / arena::ORDER_
 pub(super) struct Arena {
     pub address: Option<u64>,
     pub log: Option<Log>,
+    pub bell: Option<u64>,
     pub installed: BTreeMap<DeviceAddress, Installed>,
     /// How many bytes have been given out. None is given twice, since instructions are cached.
     code: u64,
@@ -62,6 +63,7 @@ impl Arena {
             landing: landing.0,
             arena: base,
             log: log.map_or(0, |it| it.address),
+            bell: self.bell,
             code,
             data,
         };
@@ -180,7 +182,11 @@ impl Process {
             }
             (Some(Order::Allocate(_)), address, None) => {
                 arena.address = Some(address);
-                return Ok(Order::KeepPageTable(address + arena::PAGE_TABLE));
+                return Ok(Order::MakeBell);
+            }
+            (Some(Order::MakeBell), bell, Some(base)) => {
+                arena.bell = Some(bell).filter(|&it| it != 0 && live.add_bell(context, HostAddress(it)));
+                return Ok(Order::KeepPageTable(base + arena::PAGE_TABLE));
             }
             (Some(Order::Allocate(_)), address, Some(_)) => arena.log = Some(Log::at(address)),
             (Some(Order::Write { .. }), 0, _) => self.give_up(context, "run our kernel"),

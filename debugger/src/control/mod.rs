@@ -1,6 +1,7 @@
 //! The run control of one process: breakpoints, watchpoints, steps, faults and lost hits. Only this floor moves the
 //! machine.
 
+mod absence;
 mod breakpoints;
 mod census;
 mod children;

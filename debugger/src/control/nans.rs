@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use itertools::Itertools;
-use warpscope_cubin::sass::{Instruction, Real, Space};
+use warpscope_cubin::sass::{Instruction, Space};
 use warpscope_cubin::{CodeOffset, Cubin, Function, StoredReal, demangle, short_name};
 use warpscope_patch::{Binary, Code, Kind, Outcomes, Value as Computed};
 
@@ -24,7 +24,7 @@ pub enum NanStops {
 }
 
 /// By parts of their demangled names, in which `*` stands for anything.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct KernelChoice {
     /// With none, all are.
     pub wanted: Vec<String>,
@@ -49,6 +49,34 @@ pub(super) struct Nans {
     /// By the start of each section that has been looked through: its function, whether that is a kernel, and why it is
     /// not watched in whole.
     sections: BTreeMap<CodeAddress, (String, bool, Option<String>)>,
+}
+
+/// Truths of which one holds if any of `reals` is a NaN. Each instruction counts, since a product's epilogue has few
+/// warps and many stores. So a sum carries into the sign of each such number of a register, and signs are tested together.
+fn odd_ones(code: &mut Code, reals: &[StoredReal], with_infinities: bool) -> Vec<Computed> {
+    let mut sums = BTreeMap::new();
+    for (number, reals) in &reals.iter().chunk_by(|it| it.register.0) {
+        let (mut magnitudes, mut gaps, mut signs) = (0, 0, 0);
+        for &StoredReal { format, register: (_, byte), .. } in reals {
+            let largest = u64::MAX >> (65 - 8 * format.size());
+            magnitudes |= largest << (8 * byte);
+            gaps |= (largest - format.infinity() + u64::from(with_infinities)) << (8 * byte);
+            signs |= (largest + 1) << (8 * byte);
+        }
+        let mut bits = code.register(number);
+        if signs > u32::MAX.into() {
+            let high = code.register(number + 1);
+            bits = code.pair(bits, high, Kind::U64);
+        }
+        let magnitudes = code.with(Binary::And, bits, magnitudes);
+        let sum = code.with(Binary::Add, magnitudes, gaps);
+        sums.entry(signs).and_modify(|all| *all = code.binary(Binary::Or, *all, sum)).or_insert(sum);
+    }
+    let has_carried = |(signs, all)| {
+        let carried = code.with(Binary::And, all, signs);
+        code.is_true(carried)
+    };
+    sums.into_iter().map(has_carried).collect()
 }
 
 impl Nans {
@@ -85,19 +113,7 @@ impl Nans {
 
     /// Whether the lane's registers have what it looks for, unless that goes to the lane's own stack.
     pub fn test(&self, code: &mut Code, address: CodeAddress, store: Instruction) -> Option<Computed> {
-        let outcomes =
-            if self.stops == NanStops::Infinities { Outcomes::AT_LEAST } else { Outcomes::GREATER };
-        let is_odd = |&StoredReal { format, register: (number, byte), .. }: &StoredReal| {
-            let mut bits = code.register(number);
-            if format == Real::Double {
-                let high = code.register(number + 1);
-                bits = code.pair(bits, high, Kind::U64);
-            }
-            let magnitude =
-                code.with(Binary::And, bits, (u64::MAX >> (65 - 8 * format.size())) << (8 * byte));
-            code.compare_with(magnitude, outcomes, format.infinity() << (8 * byte))
-        };
-        let truths = self.stores.get(&address)?.iter().map(is_odd).collect_vec();
+        let truths = odd_ones(code, self.stores.get(&address)?, self.stops == NanStops::Infinities);
         let (access, _) = *store.guarded_accesses().first()?;
         let mut all = vec![code.any(&truths), code.passes(store.guard())];
         if access.space == Space::Generic {

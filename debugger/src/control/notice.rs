@@ -98,6 +98,10 @@ pub enum Notice {
 }
 
 impl Notice {
+    pub fn is_of_watched_kernels(&self) -> bool {
+        matches!(self, Self::Watched(_) | Self::Unwatched { .. })
+    }
+
     pub(crate) fn left_behind(pids: Vec<Tid>) -> Option<Self> {
         (!pids.is_empty()).then_some(Self::LeftBehind(pids))
     }

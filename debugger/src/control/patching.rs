@@ -87,8 +87,8 @@ impl Patching {
 }
 
 impl Process {
-    /// For a process that has a context.
-    fn patcher(&mut self) -> Result<(Patcher, bool), Hindrance> {
+    /// For a process that has started CUDA.
+    pub(super) fn patcher(&mut self) -> Result<(Patcher, bool), Hindrance> {
         let find = || {
             let live = self.machine.live().filter(|live| !live.is_attached()).ok_or(Hindrance::Attached)?;
             let setting = current_environment(live.pid()).remove(OsStr::new(PATCHING_VARIABLE));

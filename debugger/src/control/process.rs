@@ -57,7 +57,7 @@ enum Hold {
 pub enum Departure {
     Detach,
     Kill,
-    /// A monitored process that was taken over is monitored again.
+    /// A monitored process that was taken over is monitored again, and keeps its stubs.
     HandBack,
 }
 
@@ -225,7 +225,7 @@ impl Process {
     /// Stops a monitored process and attaches to its driver. After a failure its host can still be examined.
     pub(crate) fn take_over(&mut self) -> Result<()> {
         self.state = RunState::Stopped;
-        self.live()?.take_over()
+        self.live()?.take_over().and_then(|()| self.come_back())
     }
 
     /// The only way to leave a process. The driver forgets a fault then, so this is the last chance to find one.
@@ -243,9 +243,11 @@ impl Process {
         if stays {
             return;
         }
-        self.tell_of_watched_kernels();
-        let failure = runs_on.then(|| self.leave_patches(&live).err()).flatten();
-        self.notices.extend(failure.map(|error| Notice::Failed("turning the stubs off", error)));
+        if how != Departure::HandBack {
+            self.tell_of_watched_kernels();
+            let failure = runs_on.then(|| self.leave_patches(&live).err()).flatten();
+            self.notices.extend(failure.map(|error| Notice::Failed("turning the stubs off", error)));
+        }
         self.machine.forget_modules(|_| true);
         self.machine.forget_readings();
         let (left, state) = match how {
@@ -314,6 +316,10 @@ impl Process {
         if let Some(stop) = self.due.take() {
             return Ok(Progress::Stopped(stop));
         }
+        if self.awaits_bell() && self.hold.is_none() && live.has_rung() {
+            live.suspend_for_bell()?;
+            self.steer_again();
+        }
         match (&self.state, self.host, &mut self.plan.host) {
             (RunState::Steering, ..) => match self.steer(live, condition)? {
                 Some(progress) => return Ok(progress),
@@ -339,10 +345,17 @@ impl Process {
         Ok(Progress::Working)
     }
 
+    /// Then [`Self::advance`] is to be called now and then. Only a stub can tell a warp that has been seen from a new
+    /// one, if the driver does not take it past its breakpoint.
+    pub(crate) fn awaits_bell(&self) -> bool {
+        matches!(self.state, RunState::Running)
+            && !self.locations.has_breakpoints()
+            && self.machine.live().is_some_and(|live| live.has_bells() && live.is_gpu_running())
+    }
+
     fn is_resumed(&self, tid: Tid) -> bool {
         let is_named = |resume: &host::Resume| resume.actions.iter().any(|(resumed, _)| *resumed == tid);
-        matches!(self.state, RunState::Monitored)
-            || self.plan.host.as_ref().is_some_and(|it| it.others || is_named(it))
+        self.is_monitored() || self.plan.host.as_ref().is_some_and(|it| it.others || is_named(it))
     }
 
     fn on_event(&mut self, live: &Live, event: Event) -> Result<Progress> {

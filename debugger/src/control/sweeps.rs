@@ -101,6 +101,10 @@ impl Sweeps {
         overlaps.into_iter().chain(self.nans.test(code, address, instruction)).collect()
     }
 
+    pub fn forget_modules(&mut self) {
+        self.modules.clear();
+    }
+
     fn is_watched(&self, instruction: Instruction) -> bool {
         store_of(instruction).is_some_and(|access| self.spans.iter().any(|span| span.can_be_hit_by(&access)))
     }

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use nix::poll::{PollFd, PollFlags, PollTimeout};
@@ -16,6 +16,8 @@ use super::Job;
 use crate::control::{Notice, Progress, Scope, Stop};
 use crate::inspect::Lane;
 use crate::{Error, Result};
+
+const BETWEEN_LOOKS_AT_BELLS: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub enum Event {
@@ -40,12 +42,22 @@ impl Job {
             match self.poll() {
                 Some(event) => return event,
                 None if self.is_waiting => {
-                    if let Err(error) = self.any_worker_has_news().await {
+                    if let Ok(Err(error)) =
+                        tokio::time::timeout(self.longest_wait(), self.any_worker_has_news()).await
+                    {
                         self.stop(Err(Error::Worker(error.to_string())));
                     }
                 }
                 None => tokio::task::yield_now().await,
             }
+        }
+    }
+
+    fn longest_wait(&self) -> Duration {
+        if self.processes().iter().any(|it| it.awaits_bell()) {
+            BETWEEN_LOOKS_AT_BELLS
+        } else {
+            Duration::MAX
         }
     }
 
@@ -78,7 +90,7 @@ impl Job {
             if let Some(event) = self.poll() {
                 return Some(event);
             }
-            let left = deadline.checked_duration_since(Instant::now())?;
+            let left = deadline.checked_duration_since(Instant::now())?.min(self.longest_wait());
             if self.is_waiting {
                 let sources = self.event_sources().unwrap_or_default();
                 let mut sources =

@@ -14,13 +14,20 @@ pub enum Patching {
 }
 
 impl Patching {
+    /// Of [`PATCHING_VARIABLE`].
+    pub(super) fn value(self) -> Option<&'static str> {
+        match self {
+            Self::Off => None,
+            Self::On => Some("on"),
+            Self::Untried => Some(UNTRIED),
+        }
+    }
+
     /// As often as the user launches it. Another tool's library keeps its place, unless stubs were asked for.
     pub fn equip(self, launch: &mut Launch) -> anyhow::Result<()> {
-        let (injection, value) = match self {
-            Self::Untried => (Some(Injection::new(&[DRIVER])?), UNTRIED),
-            Self::On => (Injection::new(&[DRIVER]).ok(), "on"),
-            Self::Off => return Ok(()),
-        };
+        let Some(value) = self.value() else { return Ok(()) };
+        let injection = Injection::new(&[DRIVER]);
+        let injection = if self == Self::Untried { Some(injection?) } else { injection.ok() };
         let variables = injection
             .map(|it| Box::leak(Box::new(it)).variables().chain([(PATCHING_VARIABLE, value.into())]));
         launch

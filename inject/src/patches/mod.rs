@@ -3,6 +3,7 @@
 //! Just before a launch, a thread holds no lock of the driver's and has the right context. If the debugger has asked
 //! for that, the thread waits until the context is idle, and then takes orders at [`warpscope_patch_point`].
 
+mod absence;
 mod pages;
 mod writer;
 
@@ -50,6 +51,7 @@ const ALLOCATE: u64 = 2;
 const KEEP_PAGE_TABLE: u64 = 3;
 const WRITE: u64 = 4;
 const KEEP_UNDO: u64 = 5;
+const MAKE_BELL: u64 = 7;
 
 #[derive(Default)]
 struct Context {
@@ -99,8 +101,15 @@ pub fn before_launch(kernel: Option<u64>) -> Option<RwLockReadGuard<'static, ()>
 impl Context {
     fn prepare(&mut self, identity: Identity, kernel: Option<u64>) {
         // Otherwise the launch itself would load it, too late for a patch. The debugger hears of it meanwhile.
-        if let Some(kernel) = kernel.filter(|&it| WISH.load(Relaxed) != DEPARTED && self.loaded.insert(it)) {
+        let new = kernel.filter(|&it| WISH.load(Relaxed) != DEPARTED && self.loaded.insert(it));
+        if let Some(kernel) = new {
             load_function(asked(|function| get_function(function, kernel)).unwrap_or(kernel));
+        }
+        // A graph's kernels can be new, and we would not know.
+        if new.is_some() || kernel.is_none() || WISH.load(Relaxed) != self.granted_wish {
+            absence::note_news();
+        } else {
+            absence::note_repetition();
         }
         let wish = WISH.load(Relaxed);
         let is_due = wish != self.granted_wish || self.appointment.is_some_and(|time| time <= Instant::now());
@@ -129,6 +138,7 @@ impl Context {
             let done = |()| 1;
             let outcome = match order.verb {
                 ALLOCATE => self.writer.allocate(order.operands[0]),
+                MAKE_BELL => writer::make_bell(),
                 KEEP_PAGE_TABLE => {
                     PAGES.lock().entry(identity).or_default().keep_at(order.operands[0]).map(done)
                 }
@@ -166,8 +176,17 @@ pub fn note_release(address: u64, bytes: u64) {
 
 /// Its addresses and its handles can be given out again.
 pub fn note_unloading() {
+    note_loss();
     for context in CONTEXTS.lock().values_mut() {
         (context.undo, context.loaded) = (None, HashSet::new());
+    }
+}
+
+/// Before code or a context may go, whose stubs the debugger must then forget.
+pub fn note_loss() {
+    let contexts = CONTEXTS.lock();
+    if !contexts.is_empty() {
+        absence::note_news();
     }
 }
 

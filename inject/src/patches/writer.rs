@@ -1,4 +1,4 @@
-//! The kernel that stores instructions, and the memory that it takes them from.
+//! The kernel that stores instructions, and the memory that it and the stubs need.
 
 use std::time::Duration;
 
@@ -37,8 +37,15 @@ calls! {
     fn load_module = c"cuModuleLoadData"(module: &mut u64, image: *const std::ffi::c_char);
     fn get_function = c"cuModuleGetFunction"(function: &mut u64, module: u64, name: *const std::ffi::c_char);
     fn allocate = c"cuMemAlloc_v2"(address: &mut u64, bytes: u64);
+    fn allocate_on_host = c"cuMemHostAlloc"(address: &mut u64, bytes: u64, flags: u32);
     fn fill = c"cuMemsetD8Async"(address: u64, byte: u8, bytes: u64, stream: u64);
     fn launch = c"cuLaunchKernelEx"(config: &[u64; 7], function: u64, parameters: &[&u64; 2], extra: usize);
+}
+
+/// A word of the host's memory, which kernels find at the same address.
+pub fn make_bell() -> Option<u64> {
+    const MAPPED: u32 = 2;
+    asked(|address| allocate_on_host(address, 4, MAPPED))
 }
 
 #[derive(Default)]

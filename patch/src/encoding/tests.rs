@@ -77,7 +77,7 @@ fn comparisons() -> Vec<(Sass, String)> {
 fn accesses() -> Vec<(Sass, String)> {
     let mut all = vec![
         (StoreLocal((STACK_POINTER, -20), A), "STL [R1+-0x14], R4".into()),
-        (StoreGlobal((B, 0x24), A), "STG.E [R10+0x24], R4".into()),
+        (StoreGlobal((B, 0x24), A), "STG.E.STRONG.SYS [R10+0x24], R4".into()),
         (AtomicAdd(TO, [A, B]), "ATOMG.E.ADD.64.STRONG.GPU PT, R6, [R4], R10".into()),
     ];
     let sizes = [

@@ -138,13 +138,19 @@ impl Execution<'_, '_> {
         for (index, row) in words.iter().enumerate().take(width.bytes.div_ceil(4)) {
             self.warp.registers.set(self.register(0).plus(index), row, self.lanes);
         }
-        let is_from_host =
-            matches!(last, Some((Space::Global, address)) if self.around.global.is_pinned(address));
-        if is_from_host { Outcome::Stalled } else { Outcome::Ran }
+        self.outcome_of_access(last)
     }
 
-    pub(super) fn store(&mut self, space: Space, width: Width) {
+    fn outcome_of_access(&self, at: Option<(Space, u64)>) -> Outcome {
+        let is_of_host =
+            matches!(at, Some((Space::Global, address)) if self.around.global.is_pinned(address));
+        if is_of_host { Outcome::Stalled } else { Outcome::Ran }
+    }
+
+    pub(super) fn store(&mut self, space: Space, width: Width) -> Outcome {
+        let mut last = None;
         self.for_each_lane((0, width.bytes), |execution, lane, address| {
+            last = Some((space, address));
             let word =
                 |index| execution.warp.registers.get(execution.register(1).plus(index))[lane].to_le_bytes();
             let words = [0, 1, 2, 3].map(|index| if index * 4 < width.bytes { word(index) } else { [0; 4] });
@@ -158,6 +164,7 @@ impl Execution<'_, '_> {
                 &words.as_flattened()[..width.bytes],
             )
         });
+        self.outcome_of_access(last)
     }
 
     /// The last two operands are the address and the addend.

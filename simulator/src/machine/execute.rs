@@ -24,7 +24,7 @@ pub struct Surroundings<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Ran,
-    /// It has read the host's memory. That takes so long that a warp which polls is mostly found there.
+    /// It has used the host's memory. That takes so long that a warp which polls is mostly found there.
     Stalled,
     /// All of its lanes wait or have exited.
     Stopped,
@@ -106,7 +106,7 @@ impl Warp {
             Operation::PredicateLogic => execution.predicate_logic(),
             Operation::Compare(number, comparison) => execution.compare(number, comparison),
             Operation::Load(space, width) => outcome = execution.load(space, width),
-            Operation::Store(space, width) => execution.store(space, width),
+            Operation::Store(space, width) => outcome = execution.store(space, width),
             Operation::AtomicAdd(space, bytes, has_result) => execution.atomic_add(space, bytes, has_result),
             Operation::SavePredicates => execution.save_predicates(),
             Operation::RestorePredicates => execution.restore_predicates(),

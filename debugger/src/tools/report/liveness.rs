@@ -20,6 +20,8 @@ const WITNESSES: usize = 8;
 /// Resuming a full GPU takes longer than the usual interval, which counts from then on.
 const LONGEST_START: Duration = Duration::from_secs(5);
 
+const LARGE_MODULE: u64 = 64 << 20;
+
 type WarpName = (GridId, Dim3, u32);
 
 #[derive(Default)]
@@ -58,26 +60,24 @@ fn look(machine: &Machine) -> Result<Look> {
     Ok(look)
 }
 
-/// Lets a live job run for `time`, or until it launches a kernel. `None` if it has faulted. What the user should hear
-/// of goes to `notes`.
-pub fn measure_liveness(job: &mut Job, time: Duration, notes: &mut Vec<String>) -> Result<Option<Liveness>> {
-    if job.machine().fault()?.is_some() {
-        return Ok(None);
-    }
-    let before = look(job.machine())?;
+/// Returns for how many milliseconds it has run, and whether a launch has ended that. `meanwhile` comes once it runs.
+fn let_run(
+    job: &mut Job,
+    (time, until_launch): (Duration, bool),
+    notes: &mut Vec<String>,
+    meanwhile: impl Fn(&Machine),
+) -> Result<(u64, bool)> {
     let pid = job.process.pid().ok_or(Error::ReadOnly)?;
     job.pass_signals((1..=64).map(Signal).collect())?;
-    // Short kernels end while the host is stopped, so a busy job's GPU looks idle but for its launches.
-    job.resume(Resume {
-        until_launch: before.places.is_empty() && before.collectives.is_empty(),
-        until_teardown: true,
-        ..Resume::everything()
-    })?;
+    job.resume(Resume { until_launch, until_teardown: true, ..Resume::everything() })?;
     let mut start = Instant::now();
     let (mut has_started, mut has_launched) = (false, false);
     while let Some(event) = job.wait(start + if has_started { time } else { time.max(LONGEST_START) }) {
         match event {
-            Event::Running if !std::mem::replace(&mut has_started, true) => start = Instant::now(),
+            Event::Running if !std::mem::replace(&mut has_started, true) => {
+                start = Instant::now();
+                meanwhile(job.machine());
+            }
             Event::Running | Event::CodeLoaded(_) => {}
             Event::Notice(notice) => notes.push(notice.sentence()),
             Event::Stopped(Stop::Failed(error) | Stop::Lost(error)) => return Err(error),
@@ -92,6 +92,39 @@ pub fn measure_liveness(job: &mut Job, time: Duration, notes: &mut Vec<String>) 
     job.focus_on(pid);
     job.process.halt()?;
     job.halt();
+    Ok((milliseconds, has_launched))
+}
+
+/// Reading NCCL's code takes longer than the usual interval, and its launches can be compared without it. So a GPU
+/// that has only such large code runs meanwhile. `None` unless it turns out to wait in collectives.
+fn waits_in_collectives(job: &mut Job, time: Duration, notes: &mut Vec<String>) -> Result<Option<Liveness>> {
+    let (grids, gpu) = (BTreeSet::from_iter(job.machine().kernels()?), job.machine().gpu());
+    let in_use: BTreeSet<_> = grids.iter().map(|&it| Ok(gpu.grid(it)?.module)).collect::<Result<_>>()?;
+    let modules = Vec::from_iter(gpu.modules().into_iter().filter(|it| in_use.contains(&it.id)));
+    if modules.is_empty() || modules.iter().any(|it| it.size < LARGE_MODULE) {
+        return Ok(None);
+    }
+    let read = |machine: &Machine| {
+        modules.iter().for_each(|&it| _ = machine.cubin_of(it).and(machine.placed(it.id, |_, _| Some(()))))
+    };
+    let (milliseconds, _) = let_run(job, (time, false), notes, read)?;
+    let after = look(job.machine())?;
+    let waits = after.places.is_empty() && after.collectives == grids;
+    Ok(waits.then_some(Liveness { verdict: Verdict::Waiting, milliseconds }))
+}
+
+/// Lets a live job run for `time`, or until it launches a kernel. `None` if it has faulted. What the user should hear
+/// of goes to `notes`.
+pub fn measure_liveness(job: &mut Job, time: Duration, notes: &mut Vec<String>) -> Result<Option<Liveness>> {
+    let has_faulted = |job: &Job| job.machine().fault().map(|fault| fault.is_some());
+    let waiting = if has_faulted(job)? { None } else { waits_in_collectives(job, time, notes)? };
+    if waiting.is_some() || has_faulted(job)? {
+        return Ok(waiting);
+    }
+    let before = look(job.machine())?;
+    // Short kernels end while the host is stopped, so a busy job's GPU looks idle but for its launches.
+    let is_idle = before.places.is_empty() && before.collectives.is_empty();
+    let (milliseconds, has_launched) = let_run(job, (time, is_idle), notes, |_| ())?;
     let after = look(job.machine())?;
     // A warp that is back at an instruction with the same registers has got nowhere.
     let repeats = |witnesses: &Vec<_>| {

@@ -33,7 +33,7 @@ use self::cause::cause_of;
 use self::fault::{explain_fault, place_among_arguments};
 use self::history::add_history;
 pub use self::history::{History, Launch, OpenRange};
-use self::host::host_lines;
+use self::host::{host_lines, is_launching};
 pub use self::job::{Failure, JobReport};
 pub use self::liveness::measure_liveness;
 pub use self::model::*;
@@ -311,6 +311,9 @@ fn add_host(machine: &Machine, report: &mut Report) -> Result<()> {
         report.dead_ranks = if report.is_waiting() { dead_neighbours(host.pid()) } else { Vec::new() };
     }
     report.host = machine.host_stacks()?;
+    if report.fault.is_some() || report.nan.is_some() {
+        report.host.sort_by_key(|stack| !is_launching(stack));
+    }
     report.host_lines = host_lines(machine, &report.host);
     Ok(())
 }

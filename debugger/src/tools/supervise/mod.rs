@@ -1,6 +1,7 @@
 //! Runs a job without the debugger API until something goes wrong.
 
 mod monitor;
+mod nan_hunt;
 mod stall;
 
 use std::collections::HashSet;
@@ -13,12 +14,13 @@ use nix::sys::signal::Signal;
 use tokio::net::UnixListener;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind};
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use warpscope_backend::host::{
     Environment, Orphanage, Tid, current_environment, has_context, ignores_hangups, is_alive, members_of_job,
 };
 
 use self::monitor::{Afterwards, Monitor, News};
+pub use self::nan_hunt::NanHunt;
 use super::doctor::obstacles_to_attach;
 use super::examine::{self, merge};
 use super::guard::Guard;
@@ -54,6 +56,7 @@ pub struct Options<'a> {
     pub blame: bool,
     pub history: bool,
     pub guard: Option<Guard>,
+    pub nan: Option<NanHunt>,
     pub no_save: bool,
     pub examine: examine::Options,
     /// For a line to the user.
@@ -67,8 +70,11 @@ pub enum Ending {
         status: u8,
         may_have_faulted: bool,
     },
+    /// Or a NaN.
     Fault,
     TimedOut,
+    /// A process with stubs cannot run on without us.
+    Failed(anyhow::Error),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -115,6 +121,7 @@ fn launch(options: &Options, injection: &Injection, socket: &Path) -> anyhow::Re
     command.envs(options.history.then_some(("WARPSCOPE_HISTORY", "1")));
     command.envs(options.stall.map(|_| ("WARPSCOPE_STALL", "1")));
     command.envs(options.guard.into_iter().flat_map(Guard::variables));
+    command.envs(options.nan.iter().flat_map(NanHunt::variables));
     launch::spawn(command)
 }
 
@@ -135,7 +142,8 @@ pub async fn run(options: Options<'_>, socket: &Path) -> anyhow::Result<Ending> 
         known: HashSet::new(),
         stalled: HashSet::new(),
     };
-    let outcome = job.supervise(&mut child, &signals, &listener).await;
+    let (messenger, mut news) = unbounded_channel();
+    let outcome = job.supervise(&mut child, &signals, &listener, (messenger, &mut news)).await;
     if job.known.is_empty() {
         let left = outcome.is_none().then(|| Notice::left_behind(job.orphanage.whole_job())).flatten();
         let notice = left.or_else(|| unstarted_cuda(&job.options.command));
@@ -144,6 +152,11 @@ pub async fn run(options: Options<'_>, socket: &Path) -> anyhow::Result<Ending> 
     match outcome {
         Some(ending) => {
             job.end();
+            while let Ok(news) = news.try_recv() {
+                if let News::Notice(pid, notice) = news {
+                    job.pass_on(pid, &notice);
+                }
+            }
             // A process that is stuck in the kernel does not end even now.
             let _ = tokio::time::timeout(LONGEST_EXIT, child.wait()).await;
             Ok(ending)
@@ -156,17 +169,17 @@ pub async fn run(options: Options<'_>, socket: &Path) -> anyhow::Result<Ending> 
 }
 
 impl Supervisor<'_> {
-    /// `None` if the job has ended by itself. No failure of ours ends the job.
+    /// `None` if the job has ended by itself. No failure of ours ends a job without stubs.
     async fn supervise(
         &mut self,
         child: &mut Child,
         signals: &Signals,
         listener: &UnixListener,
+        (messenger, news): (UnboundedSender<News>, &mut UnboundedReceiver<News>),
     ) -> Option<Ending> {
         let Options { timeout: limit, stall, tell, publish, .. } = self.options;
         let mut timeout = Box::pin(tokio::time::sleep(limit.unwrap_or_default()));
         let (start, mut search) = (Instant::now(), Box::pin(tokio::time::sleep(FIRST_SEARCH)));
-        let (messenger, mut news): (UnboundedSender<News>, _) = unbounded_channel();
         let (mut has_ended, mut has_reported) = (false, false);
         while !has_ended || !self.monitors.is_empty() {
             tokio::select! {
@@ -179,13 +192,13 @@ impl Supervisor<'_> {
                         }
                     }
                     News::Stall(number, false) => drop(self.stalled.remove(&number)),
-                    News::Notice(pid, notice) => {
-                        self.may_have_faulted |= matches!(notice, Notice::FaultsUnknown(_));
-                        tell(&format!("warning: in process {pid}, {notice}"));
-                    }
+                    News::Notice(pid, notice) => self.pass_on(pid, &notice),
+                    News::Gone(_, Some(error)) if self.options.nan.is_some() => return Some(Ending::Failed(error)),
                     News::Gone(number, failure) => self.forget(number, failure),
                 },
-                Ok((socket, _)) = listener.accept() => self.admit(Monitor::start(socket, stall, messenger.clone())),
+                Ok((socket, _)) = listener.accept() => {
+                    self.admit(Monitor::start(socket, stall, self.options.nan.clone(), messenger.clone()));
+                }
                 Ok(Received { signal, is_from_terminal }) = signals.next() => {
                     let is_news = REQUESTS_TO_END.contains(&signal) && !self.monitors.is_empty() && !has_reported;
                     // A hangup that the job ignores must not use up the report of its real end.
@@ -220,6 +233,15 @@ impl Supervisor<'_> {
             }
         }
         None
+    }
+
+    fn pass_on(&mut self, pid: Tid, notice: &Notice) {
+        self.may_have_faulted |= matches!(notice, Notice::FaultsUnknown(_));
+        (self.options.tell)(&match notice.is_of_watched_kernels() {
+            true if self.known.len() == 1 => notice.to_string(),
+            true => format!("in process {pid}, {notice}"),
+            false => format!("warning: in process {pid}, {notice}"),
+        });
     }
 
     async fn on_stall(&mut self, number: usize) -> Option<Ending> {
@@ -333,9 +355,11 @@ impl Supervisor<'_> {
         }
         let mut job = merge(outcomes);
         for report in &mut job.processes {
-            let note = report.fault.as_ref().and_then(|fault| match (fault.kernel, self.options.blame) {
-                (None, _) => Some(NOTICED_LATE),
-                (Some(_), blames) => (!blames).then_some(ASYNCHRONOUS),
+            let note = report.fault.as_ref().and_then(|fault| {
+                match (fault.kernel, self.options.blame || self.options.nan.is_some()) {
+                    (None, _) => Some(NOTICED_LATE),
+                    (Some(_), blames) => (!blames).then_some(ASYNCHRONOUS),
+                }
             });
             report.notes.extend(note.map(String::from));
         }

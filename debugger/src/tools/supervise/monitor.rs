@@ -11,8 +11,9 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 use warpscope_backend::host::{Cause, Tid, has_context, is_alive};
-use warpscope_backend::{GridId, gpus_are_idle};
+use warpscope_backend::{GridId, Presence, gpus_are_idle};
 
+use super::nan_hunt::{self, NanHunt};
 use super::stall::{LaunchCount, StallWatch};
 use crate::control::{Departure, Notice, Stop};
 use crate::inspect::Target;
@@ -26,6 +27,7 @@ use crate::{Error, Result};
 const LAST_CHANCE: Duration = Duration::from_millis(100);
 
 pub enum News {
+    /// Or a NaN.
     Fault,
     /// With the monitor's number, and whether the stall has begun or is over.
     Stall(usize, bool),
@@ -59,16 +61,22 @@ pub struct Monitor {
 
 impl Monitor {
     /// `socket` comes from our library in the process. `None` if that has ended already.
-    pub fn start(socket: UnixStream, stall: Option<Duration>, news: UnboundedSender<News>) -> Option<Self> {
+    pub fn start(
+        socket: UnixStream,
+        stall: Option<Duration>,
+        hunt: Option<NanHunt>,
+        news: UnboundedSender<News>,
+    ) -> Option<Self> {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let (pid, socket) = (Tid(socket.peer_cred().ok()?.pid()?), socket.into_std().ok()?);
         let (number, (orders, inbox)) = (COUNT.fetch_add(1, Ordering::Relaxed), unbounded_channel());
         let thread = std::thread::spawn(move || {
             let watching = async {
-                let job = greet(pid, UnixStream::from_std(socket)?).await?;
+                let hunts = hunt.is_some();
+                let job = greet(pid, UnixStream::from_std(socket)?, hunt).await?;
                 let stall = stall.map(|limit| (StallWatch::new(limit, Instant::now()), LaunchCount::of(pid)));
                 let mut watcher =
-                    Watcher { job, pid, number, stall, is_taken: false, orders: inbox, news: &news };
+                    Watcher { job, pid, number, stall, hunts, is_taken: false, orders: inbox, news: &news };
                 anyhow::Ok(watcher.watch().await?)
             };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -98,10 +106,11 @@ impl Monitor {
     }
 }
 
-async fn greet(pid: Tid, mut socket: UnixStream) -> anyhow::Result<Job> {
+async fn greet(pid: Tid, mut socket: UnixStream, hunt: Option<NanHunt>) -> anyhow::Result<Job> {
     socket.write_all(&std::process::id().to_ne_bytes()).await?;
     socket.read_u8().await?;
-    let job = Job::open(&Target::Monitored(pid), false)?;
+    let mut job = Job::open(&Target::Monitored(pid), false)?;
+    hunt.map(|hunt| hunt.begin(&mut job)).transpose()?;
     socket.write_u8(0).await?;
     Ok(job)
 }
@@ -111,7 +120,9 @@ struct Watcher<'n> {
     pid: Tid,
     number: usize,
     stall: Option<(StallWatch, LaunchCount)>,
-    /// A look for a stall has found a fault, and kept the process.
+    /// For NaNs.
+    hunts: bool,
+    /// A fault was found just as the process was to be handed back.
     is_taken: bool,
     orders: UnboundedReceiver<Order>,
     news: &'n UnboundedSender<News>,
@@ -124,14 +135,21 @@ impl Watcher<'_> {
 
     async fn watch(&mut self) -> Result<()> {
         while let Some(Order { options, process, afterwards, answer }) = self.next_order().await? {
-            let refusal = if self.is_taken { None } else { self.job.process.take_over().err() };
+            let was_monitored = self.job.process.is_monitored();
+            let refusal =
+                if was_monitored { self.job.process.take_over() } else { self.job.process.halt() }.err();
             let outcome = options.examine(&mut self.job, process, refusal);
             if outcome.report.is_none() && !self.has_faulted() && self.job.machine().host_has_ended() {
                 return Ok(());
             }
-            let shows_fault = outcome.report.as_ref().is_some_and(|report| report.fault.is_some());
+            let shows_fault =
+                outcome.report.as_ref().is_some_and(|report| report.fault.is_some() || report.nan.is_some());
             let goes_on = match afterwards {
-                Afterwards::GoOn(signal) if !shows_fault => self.let_it_run(signal),
+                _ if shows_fault => Ok(false),
+                Afterwards::GoOn(signal) if was_monitored => self.let_it_run(signal),
+                Afterwards::GoOn(_) if self.hunts && !self.has_faulted() => {
+                    nan_hunt::run_on(&mut self.job).map(|()| true)
+                }
                 _ => Ok(false),
             };
             let _ = answer.send((outcome, shows_fault || self.has_faulted()));
@@ -141,8 +159,13 @@ impl Watcher<'_> {
                 break;
             }
         }
-        self.job.leave(Departure::Kill);
+        self.leave(Departure::Kill);
         Ok(())
+    }
+
+    fn leave(&mut self, how: Departure) {
+        let notices = self.job.leave(how).into_iter().filter(Notice::is_of_watched_kernels);
+        notices.for_each(|notice| self.tell(News::Notice(self.pid, notice)));
     }
 
     fn has_faulted(&self) -> bool {
@@ -170,13 +193,17 @@ impl Watcher<'_> {
     /// `None` once the process or the job has ended.
     async fn next_order(&mut self) -> Result<Option<Order>> {
         loop {
-            let period = self.stall.as_ref().map(|(watch, _)| watch.period());
+            let period = self
+                .stall
+                .as_ref()
+                .map(|(watch, _)| watch.period())
+                .or(self.hunts.then_some(nan_hunt::PERIOD));
             let event = tokio::select! {
                 biased;
                 event = self.job.next_event() => event,
                 order = self.orders.recv() => return Ok(order),
                 () = tokio::time::sleep(period.unwrap_or_default()), if period.is_some() => {
-                    self.check_for_stall()?;
+                    if self.hunts { self.come_or_go() } else { self.check_for_stall() }?;
                     if !self.is_taken {
                         continue;
                     }
@@ -187,16 +214,31 @@ impl Watcher<'_> {
                 Event::Stopped(Stop::Exited(_)) => return Ok(None),
                 // It has become another program.
                 Event::Stopped(Stop::Host(_, Cause::Exec(_))) => {
-                    self.job.leave(Departure::Detach);
+                    self.leave(Departure::Detach);
                     return Ok(None);
                 }
-                Event::Stopped(Stop::FaultAnnounced) => {
+                Event::Stopped(stop) if nan_hunt::is_over_at(&stop, &self.job) => {
                     self.tell(News::Fault);
                     return Ok(self.orders.recv().await);
                 }
-                Event::Stopped(Stop::Failed(error) | Stop::Lost(error)) => return Err(error),
+                Event::Stopped(Stop::Failed(error) | Stop::Lost(error) | Stop::GpuUnusable(_, error)) => {
+                    return Err(error);
+                }
+                Event::Stopped(_) if !self.job.process.is_monitored() => nan_hunt::run_on(&mut self.job)?,
                 Event::Notice(notice) => self.tell(News::Notice(self.pid, notice)),
                 _ => {}
+            }
+        }
+    }
+
+    fn come_or_go(&mut self) -> Result<()> {
+        match &mut self.job.process {
+            process if process.is_calling() => nan_hunt::answer_call(&mut self.job),
+            process if !process.is_dismissing() => Ok(()),
+            process if !process.can_all_stubs_ring() => process.announce(Presence::Staying),
+            _ => {
+                self.is_taken = !self.let_it_run(None)?;
+                self.job.process.announce(Presence::Away)
             }
         }
     }
