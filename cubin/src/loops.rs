@@ -119,6 +119,13 @@ impl FlowGraph {
         Some(Way { instructions, is_single })
     }
 
+    /// The least instruction of the outermost loop around `pc`.
+    pub fn outermost_loop(&self, pc: CodeOffset) -> Option<CodeOffset> {
+        let (node, all) = (self.index_of(pc)?, vec![true; self.successors.len()]);
+        let (ahead, behind) = (reach(&self.successors, node, &all), reach(&self.predecessors, node, &all));
+        (0..all.len()).find(|&index| ahead[index] && behind[index]).map(|index| self.offset_of(index))
+    }
+
     /// The instructions of the innermost loop around `pc`. Compilers move parts of a loop far from it, so the
     /// addresses between a backward branch and its target would not do.
     pub fn innermost_loop(&self, pc: CodeOffset) -> Option<BTreeSet<CodeOffset>> {

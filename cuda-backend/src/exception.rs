@@ -31,6 +31,11 @@ impl Exception {
         matches!(self.0, 1 | 10 | 14 | 30)
     }
 
+    /// The hardware also raises it for a global address with bits that no address has.
+    pub fn is_out_of_range(self) -> bool {
+        self.0 == 5
+    }
+
     pub fn has_name(self) -> bool {
         self.describe().is_some()
     }

@@ -10,12 +10,7 @@ struct Count(Option<&'static mut [u8; 8]>);
 
 impl Default for Count {
     fn default() -> Self {
-        let file = sys::file_in_memory("warpscope-launches");
-        Self(
-            file.and_then(|file| sys::map_chunk(&file, 8, sys::PRIVATE))
-                .ok()
-                .and_then(<[u8]>::first_chunk_mut),
-        )
+        Self(sys::named_memory("warpscope-launches", 8).ok().and_then(<[u8]>::first_chunk_mut))
     }
 }
 

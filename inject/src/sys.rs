@@ -122,7 +122,12 @@ pub fn map_chunk(file: &File, size: usize, sharing: c_int) -> Result<&'static mu
     }
 }
 
-pub fn file_in_memory(name: &str) -> Result<File> {
+/// Zeros, which a report finds by their name.
+pub fn named_memory(name: &str, size: usize) -> Result<&'static mut [u8]> {
+    map_chunk(&file_in_memory(name)?, size, PRIVATE)
+}
+
+fn file_in_memory(name: &str) -> Result<File> {
     let name = CString::new(name)?;
     // SAFETY: the descriptor is new.
     unsafe {

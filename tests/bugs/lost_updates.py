@@ -3,6 +3,9 @@
 import numpy
 from numba import cuda
 
+# Some releases of Numba still want this alias, which NumPy has dropped.
+numpy.row_stack = numpy.vstack
+
 
 @cuda.jit
 def back_project(rays, image):

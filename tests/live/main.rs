@@ -3,6 +3,7 @@
 //! `tests/simulated` runs some of these modules again, on the simulated GPU. It has the same functions as this file.
 
 mod attach;
+mod bugs;
 mod check;
 #[path = "../support/checking.rs"]
 mod checking;

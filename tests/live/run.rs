@@ -155,3 +155,10 @@ fn a_refused_launch_is_told_and_the_status_stays() {
     );
     assert_eq!(run(&[], &[&crate::build("badlaunch", "-O3 -g")]).has_in_order(&expected).status, Some(0));
 }
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_host_that_reads_the_gpus_memory_is_told_so_and_keeps_its_status() {
+    let said = run(&[], &[&optimized_build("../bugs/host_copy")]);
+    assert_eq!(said.has_in_order("SIGSEGV at 0x\ncopy_bins\nas the GPU's memory is").status, Some(128 + 11));
+}

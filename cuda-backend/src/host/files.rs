@@ -54,6 +54,15 @@ pub fn mapped_files(pid: Tid) -> Result<Vec<Mapping>> {
 pub(super) struct Region {
     pub mapping: Mapping,
     pub is_executable: bool,
+    is_closed: bool,
+}
+
+/// Whether it lies among many addresses that allow no access, as CUDA reserves them. An arena of malloc has 64 MiB.
+pub(crate) fn is_reserved(pid: Tid, address: u64) -> bool {
+    let is_it = |Region { mapping: Mapping { start, end, .. }, is_closed, .. }: &Region| {
+        *is_closed && (start..end).contains(&&address) && end - start > 64 << 20
+    };
+    regions(pid).is_ok_and(|all| all.iter().any(is_it))
 }
 
 /// In the order of addresses.
@@ -71,7 +80,11 @@ fn parse_region(line: &[u8]) -> Option<Region> {
     let number = |text| u64::from_str_radix(text, 16).ok();
     let path = OsStr::from_bytes(path).into();
     let mapping = Mapping { start: number(start)?, end: number(end)?, offset: number(offset)?, path };
-    Some(Region { mapping, is_executable: permissions.contains('x') })
+    Some(Region {
+        mapping,
+        is_executable: permissions.contains('x'),
+        is_closed: permissions.starts_with("---"),
+    })
 }
 
 /// Where we find the file that the process knows by this absolute path.

@@ -42,6 +42,7 @@ pub use environment::{Environment, current_environment, environment_of, lacks_ow
 pub(crate) use environment::{injected_path, own_library};
 pub use error::{HostError, Result};
 pub(crate) use files::exits_of;
+pub(crate) use files::is_reserved;
 pub use files::{
     LoadedFile, auxv, auxv_value, executable_of, libcuda_of, map_section, mapped_files, path_in, thread_name,
 };

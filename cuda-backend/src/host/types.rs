@@ -32,6 +32,15 @@ impl fmt::Display for Tid {
     }
 }
 
+/// Of a thread that a signal is about to end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Crash {
+    pub signal: Signal,
+    /// With whether it is reserved as the GPU's memory is. A signal that was sent has none.
+    pub address: Option<(HostAddress, bool)>,
+    pub stack: Option<super::Stacks>,
+}
+
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match nix::sys::signal::Signal::try_from(self.0) {

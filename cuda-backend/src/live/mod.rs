@@ -65,6 +65,8 @@ pub enum Event {
     FaultsUnannounced,
     /// In a monitored process, with our library's record of it and the stack of its thread. The process runs on.
     LaunchRefused(String, Option<crate::host::Stacks>),
+    /// In a monitored process.
+    HostCrashed(crate::host::Crash),
 }
 
 struct LoadedModule {
@@ -232,6 +234,7 @@ impl Inbox {
             Notice::LaunchRefused(record, stack) => {
                 self.events.push_back(Event::LaunchRefused(record, stack))
             }
+            Notice::HostCrashed(crash) => self.events.push_back(Event::HostCrashed(crash)),
             Notice::GpuUnusable(tid, error) => self.events.push_back(Event::GpuUnusable(tid, error)),
             Notice::Driver { events, is_held } => self.add_from_driver(events, is_held),
         }

@@ -180,6 +180,7 @@ pub(crate) enum Notice {
     FaultsUnannounced,
     ChildStartsCuda(Tid),
     LaunchRefused(String, Option<crate::host::Stacks>),
+    HostCrashed(host::Crash),
     /// The host has stopped on loading a driver that cannot be debugged.
     GpuUnusable(Tid, Error),
     /// If `is_held`, a thread of the program waits for [`Request::Release`].

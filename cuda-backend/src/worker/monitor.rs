@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use super::libcuda::{LONGEST_TEXT, Libcuda, read_text};
 use crate::error::{Error, Result};
 use crate::host::{
-    Action, Cause, Event, HostAddress, Process, Registers, Resume, ResumeKind, Signal, Tid, exits_of,
-    is_driver_busy, own_library,
+    Action, Cause, Crash, Event, HostAddress, Process, Registers, Resume, ResumeKind, Signal, Stacks, Tid,
+    exits_of, is_driver_busy, is_reserved, own_library,
 };
 use crate::live::Presence;
 use crate::live::protocol::Notice;
@@ -201,9 +201,9 @@ impl Monitor {
             Event::NothingRunning => return Ok(None),
             Event::Exited(_) => return Ok(Some(Notice::Host(event))),
         };
-        let since = Instant::now();
+        let (notice, since) = (signal.and_then(|signal| crash(process, tid, signal)), Instant::now());
         self.held.push(Held { tid, signal, since, until: since + time });
-        self.resume(process, Vec::new()).map(|()| None)
+        self.resume(process, Vec::new()).map(|()| notice)
     }
 
     pub fn end_due_hold(&mut self, process: &mut Process) -> Result<()> {
@@ -223,9 +223,22 @@ fn refusal(process: &Process, tid: Tid) -> Option<Notice> {
     let bytes =
         process.read(HostAddress(process.registers(tid).ok()?.general[Registers::RDI]), 16 << 10).ok()?;
     let record = CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into_owned();
-    let mut stacks = process.stacks().ok();
-    stacks.iter_mut().for_each(|stacks| stacks.threads.retain(|(thread, _)| thread.tid == tid));
-    Some(Notice::LaunchRefused(record, stacks))
+    Some(Notice::LaunchRefused(record, stack_of(process, tid)))
+}
+
+/// Other signals come with a word of the program's own, or from outside.
+fn crash(process: &Process, tid: Tid, signal: Signal) -> Option<Notice> {
+    [libc::SIGSEGV, libc::SIGBUS].contains(&signal.0).then_some(())?;
+    let [_, code, address]: [u64; 3] = bytemuck::pod_read_unaligned(process.siginfo(tid).ok()?.get(..24)?);
+    let is_of_an_access = (1..libc::SI_KERNEL).contains(&(code as i32));
+    let address = is_of_an_access.then(|| (HostAddress(address), is_reserved(process.pid(), address)));
+    Some(Notice::HostCrashed(Crash { signal, address, stack: stack_of(process, tid) }))
+}
+
+fn stack_of(process: &Process, tid: Tid) -> Option<Stacks> {
+    let mut stacks = process.stacks().ok()?;
+    stacks.threads.retain(|(thread, _)| thread.tid == tid);
+    Some(stacks)
 }
 
 /// Virtual machines catch SIGSEGV in the course of their normal work.

@@ -9,7 +9,7 @@ use warpscope_cubin::abridged;
 use crate::Error;
 use crate::control::{Hindrance, LostHits};
 use crate::inspect::expression::ExpressionError;
-use crate::inspect::{FaultReport, Member, RefusedLaunch};
+use crate::inspect::{FaultReport, HostCrash, Member, RefusedLaunch};
 use crate::program::{CodeAddress, counted, with_commas};
 
 const NO_AUTHOR: &str = "this change has no recorded author: it happened while a barrier let other warps run";
@@ -94,6 +94,7 @@ pub enum Notice {
     ApiFailure(String),
     DriverError(String),
     LaunchRefused(RefusedLaunch),
+    HostCrashed(HostCrash),
     Failed(&'static str, Error),
 }
 
@@ -212,6 +213,7 @@ impl fmt::Display for Notice {
             Self::ApiFailure(text) => out.write_str(text),
             Self::DriverError(text) => write!(out, "the driver reports: {text}"),
             Self::LaunchRefused(launch) => launch.fmt(out),
+            Self::HostCrashed(crash) => crash.fmt(out),
             Self::Failed(doing, error) => write!(out, "while {doing}: {error}"),
         }
     }

@@ -17,7 +17,7 @@ use super::patching::Patching;
 use super::steering::Steering;
 use super::sweeps::Sweeps;
 use crate::control::{Condition, Notice, Refusal, Resume, Settings, Stop, Watchpoint};
-use crate::inspect::{Machine, RefusedLaunch, Target};
+use crate::inspect::{HostCrash, Machine, RefusedLaunch, Target};
 use crate::program::Program;
 use crate::{Error, Result};
 
@@ -402,6 +402,7 @@ impl Process {
             Event::FaultsUnannounced => self.tell(Notice::FaultsUnannounced),
             Event::LaunchRefused(record, stack) => RefusedLaunch::new(&self.machine, &record, stack)
                 .and_then(|it| self.tell(Notice::LaunchRefused(it))),
+            Event::HostCrashed(crash) => self.tell(Notice::HostCrashed(HostCrash::new(crash))),
             Event::GpuUnusable(tid, error) => Some(Stop::GpuUnusable(tid, error)),
             Event::Exiting(_) => {
                 self.host = if host_runs { HostState::AtExit } else { self.host };

@@ -37,8 +37,7 @@ struct Signature {
 
 impl Default for Launches {
     fn default() -> Self {
-        let file = sys::file_in_memory("warpscope-arguments");
-        let bytes = file.and_then(|file| sys::map_chunk(&file, KEPT * PLACE, sys::PRIVATE));
+        let bytes = sys::named_memory("warpscope-arguments", KEPT * PLACE);
         Self { places: bytes.unwrap_or_default().as_chunks_mut().0, count: 0 }
     }
 }

@@ -45,8 +45,7 @@ pub struct Allocations {
 impl Allocations {
     fn new_entry(&mut self) -> Option<&'static mut Entry> {
         if self.unused.is_empty() {
-            let file = sys::file_in_memory(&format!("warpscope-allocations-{}", now()));
-            let chunk = file.and_then(|file| sys::map_chunk(&file, CHUNK, sys::PRIVATE)).ok()?;
+            let chunk = sys::named_memory(&format!("warpscope-allocations-{}", now()), CHUNK).ok()?;
             // SAFETY: any bytes are an entry.
             self.unused.extend(unsafe { chunk.align_to_mut() }.1);
         }

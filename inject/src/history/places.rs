@@ -15,8 +15,7 @@ pub struct Place {
 
 impl Place {
     pub fn many(size: usize) -> Vec<Self> {
-        let file = sys::file_in_memory(&format!("warpscope-history-{}", now()));
-        let chunk = file.and_then(|file| sys::map_chunk(&file, CHUNK, sys::PRIVATE)).unwrap_or_default();
+        let chunk = sys::named_memory(&format!("warpscope-history-{}", now()), CHUNK).unwrap_or_default();
         chunk.chunks_mut(size).map(|bytes| Self { bytes, used: 0 }).collect()
     }
 

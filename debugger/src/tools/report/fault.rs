@@ -14,6 +14,8 @@ use crate::inspect::{Certainty, FaultingAccess, Finding, Flaw, Lane, Machine, Ov
 /// Farther from mapped memory than this, an address has nothing to do with it.
 const NEARBY: u64 = 1 << 30;
 const MAX_POINTERS: usize = 16;
+const MISNAMED: &str =
+    "Despite the name, it is in global memory: a lane used a value as a pointer that can be no address.";
 
 /// `lane` is the finding's, and `grids` are those of the report's kernels.
 pub(super) fn explain_fault(
@@ -27,6 +29,8 @@ pub(super) fn explain_fault(
     let instruction = report.address.and_then(|at| machine.program.cubin(at.cubin)?.instruction(at.offset));
     let access = instruction.and_then(|it| it.guarded_accesses().first().map(|(access, _)| *access));
     let access = access.filter(|_| matches!(class, ExceptionClass::BadAddress | ExceptionClass::Misaligned));
+    let is_misnamed =
+        report.exception.is_out_of_range() && access.is_some_and(|it| it.space == Space::Global);
     let compared = lane.filter(|_| class == ExceptionClass::Assertion).and_then(|lane| {
         let arguments = Arguments::of(lane);
         Some(lane.failed_comparisons()?.iter().map(|it| arguments.compared(it)).collect())
@@ -45,9 +49,9 @@ pub(super) fn explain_fault(
         cause: None,
         tensor_access: lane.zip(report.address).and_then(|(lane, at)| TensorAccess::of(lane, at)),
         kind: report.exception.to_string(),
-        explanation: report
-            .exception
-            .explanation()
+        explanation: is_misnamed
+            .then_some(MISNAMED)
+            .or(report.exception.explanation())
             .map(String::from)
             .or_else(|| machine.gpu().exception_text(lane.filter(|_| !report.exception.has_name())?.id())),
         stack: stack.into_iter().map(|place| location(machine, place)).collect(),

@@ -70,10 +70,12 @@ impl Report {
         for stack in &self.host {
             // Pools of idle threads are many, and never the answer.
             let is_stuck = stack.threads.iter().any(|thread| thread.stuck.is_some());
-            let has_users_code = stack.native.iter().chain(&stack.python).any(HostFrame::is_users);
+            let program = self.process.program.as_deref().filter(|_| stack.python.is_empty());
+            let has_users_code = stack.native.iter().chain(&stack.python).any(HostFrame::is_users)
+                || stack.telling_frames().iter().any(|frame| is_programs(frame, program));
             if shown == 0 || is_stuck || shown < STACKS && has_users_code {
                 shown += 1;
-                write_stack(out, stack, self.process.program.as_deref().filter(|_| stack.python.is_empty()))?;
+                write_stack(out, stack, program)?;
             } else {
                 hidden += stack.threads.len() as u64;
             }

@@ -10,9 +10,9 @@ use warpscope_cubin::short_name;
 use super::model::{Liveness, Verdict};
 use super::nccl::is_nccls;
 use crate::control::{Resume, Stop};
-use crate::inspect::Machine;
+use crate::inspect::{Frame, Lane, Machine};
 use crate::job::{Event, Job};
-use crate::program::SourceLocation;
+use crate::program::{CodeAddress, SourceLocation};
 use crate::{Error, Result};
 
 /// Of each loop, this many warps have their registers compared.
@@ -27,10 +27,21 @@ type WarpName = (GridId, Dim3, u32);
 #[derive(Default)]
 struct Look {
     places: BTreeSet<(WarpName, SourceLocation)>,
+    /// The same, with the outermost loop in place of whatever is inside it.
+    orbits: BTreeSet<(WarpName, std::result::Result<CodeAddress, SourceLocation>)>,
     /// NCCL's warps spin through many places, so only its launches are compared.
     collectives: BTreeSet<GridId>,
     /// For each loop that is not known to poll, the pcs and registers of some of its warps.
     loops: Vec<Vec<(WarpName, Pc, Vec<u32>)>>,
+}
+
+fn outermost_loop(lane: &Lane) -> Result<Option<CodeAddress>> {
+    let around = |at: CodeAddress| {
+        let cubin = lane.machine.program.cubin(at.cubin)?;
+        let offset = cubin.flow_graph(cubin.function_at(at.offset)?).outermost_loop(at.offset.aligned())?;
+        Some(CodeAddress { offset, ..at })
+    };
+    Ok(lane.frames()?.iter().rev().filter_map(Frame::position).find_map(around))
 }
 
 fn look(machine: &Machine) -> Result<Look> {
@@ -39,13 +50,14 @@ fn look(machine: &Machine) -> Result<Look> {
         let name = |warp: &warpscope_backend::Warp| (warp.grid, warp.block, warp.first_thread);
         let (group, mut witnesses) = (&wait_group.group, Vec::new());
         let (first, _) = &group.members[0];
-        if machine.lane_of(first, first.leader())?.with_kernel(|it| is_nccls(&short_name(&it.name)))
-            == Some(true)
-        {
+        let leader = machine.lane_of(first, wait_group.leaders[0].0)?;
+        if leader.with_kernel(|it| is_nccls(&short_name(&it.name))) == Some(true) {
             look.collectives.insert(group.grid);
             continue;
         }
         look.places.extend(group.members.iter().map(|(warp, _)| (name(warp), group.places[0].clone())));
+        let orbit = outermost_loop(&leader)?.ok_or(group.places[0].clone());
+        look.orbits.extend(group.members.iter().map(|(warp, _)| (name(warp), orbit.clone())));
         if wait_group.repeats.is_some_and(|repeats| !repeats.is_polling) {
             for (warp, _) in group.members.iter().take(WITNESSES) {
                 let lane = machine.lane_of(warp, warp.leader())?;
@@ -131,12 +143,12 @@ pub fn measure_liveness(job: &mut Job, time: Duration, notes: &mut Vec<String>) 
         witnesses.iter().any(|now| before.loops.iter().flatten().any(|then| then == now))
     };
     let verdict = match () {
-        () if has_launched || before.places != after.places || before.collectives != after.collectives => {
+        () if has_launched || before.orbits != after.orbits || before.collectives != after.collectives => {
             Verdict::Progressing
         }
         () if after.places.is_empty() && after.collectives.is_empty() => Verdict::Idle,
         () if after.places.is_empty() => Verdict::Waiting,
-        () if after.loops.iter().all(repeats) => Verdict::Stuck,
+        () if before.places == after.places && after.loops.iter().all(repeats) => Verdict::Stuck,
         () => Verdict::Looping,
     };
     Ok(Some(Liveness { verdict, milliseconds }))

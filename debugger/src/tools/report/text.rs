@@ -185,8 +185,17 @@ impl Report {
             writeln!(out, "\nAnd {warps} in {}; --json has all.", counted(rest.len(), "more place"))?;
         }
         writeln!(out)?;
-        self.kernels.iter().take(GROUPS).try_for_each(|launch| kernel(out, launch))
+        self.kernels.iter().take(GROUPS).try_for_each(|launch| kernel(out, launch).and(blocks(out, launch)))
     }
+}
+
+/// A block that waits for another hangs if there is no room for that one.
+fn blocks(out: &mut Formatter, launch: &Kernel) -> fmt::Result {
+    let all = warpscope_backend::Dim3::from(launch.grid_size).volume();
+    let [here, elsewhere] =
+        [launch.resident_blocks, all.saturating_sub(launch.resident_blocks)].map(with_commas);
+    let text = format!("{here} on the GPU, and {elsewhere} ended or not yet started");
+    row(out, "Blocks", (launch.resident_blocks < all).then_some(text))
 }
 
 fn write_group(out: &mut Formatter, number: usize, group: &WarpGroup) -> fmt::Result {
