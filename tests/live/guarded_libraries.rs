@@ -26,22 +26,30 @@ fn a_store_past_a_tensor_is_caught_with_the_line_that_made_the_tensor() {
     }
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn correct_programs_print_what_they_print_alone() {
+pub fn assert_correct_programs_print_what_they_print_alone(flag: &str) {
     let modes = ["groups", "cluster", "graph", "streams", "managed"]
         .map(|mode| vec![debug_build("runtime"), mode.into()]);
     let programs = [debug_build("thrust_cub"), cublas_program(), linked_program()].map(|it| vec![it]);
     let scripts = ["cupy_scale.py", "numba_scale.py", "jax_scale.py", "torch_streams.py"];
     let built = ["torch_compiled.py sound", "torch_extension.py"];
     for command in modes.into_iter().chain(programs).chain(scripts.into_iter().chain(built).map(python)) {
-        let alone = with_time_limit(&command[0]).args(&command[1..]).output().unwrap();
-        let transcript = guarded(&command);
+        // Both run at once, and JAX would take most of the GPU's memory for each.
+        let mut alone = with_time_limit(&command[0]);
+        alone.args(&command[1..]).env("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
+        let alone = std::thread::spawn(move || alone.output().unwrap());
+        let transcript = run(&[flag], &command.iter().map(String::as_str).collect::<Vec<_>>());
+        let alone = alone.join().unwrap();
         transcript
             .has_in_order(&String::from_utf8_lossy(&alone.stdout).replace('\n', "$\n"))
             .lacks("warning");
         assert_eq!((transcript.status, alone.status.code()), (Some(0), Some(0)));
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn correct_programs_print_what_they_print_alone() {
+    assert_correct_programs_print_what_they_print_alone("--guard");
     guarded(&python("torch_streams.py")).has("sum=1310720").has("warpscope: guarded ");
     assert_eq!(guarded(&python("train.py run")).has("warpscope: guarded ").status, Some(0));
 }

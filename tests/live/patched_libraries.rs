@@ -73,3 +73,9 @@ fn a_masked_softmax_and_an_overflowing_product_are_found_where_they_happen() {
         product.text.contains(&place("overflow")) || product.text.contains("a NaN can have been missed in")
     );
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn correct_programs_have_no_nan() {
+    crate::guarded_libraries::assert_correct_programs_print_what_they_print_alone("--nan");
+}
