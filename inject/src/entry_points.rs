@@ -10,7 +10,7 @@ use crate::guard::{self, Exemption};
 use crate::history::{self, IS_WANTED, Launch};
 use crate::record::now;
 use crate::sys::{self, Library};
-use crate::{contexts, driver, launch_count, patches, refusals, supervisor};
+use crate::{contexts, driver, launch_count, patches, refusals};
 
 /// What a function's first arguments are.
 #[derive(Clone, Copy)]
@@ -126,7 +126,7 @@ pub fn watch() -> Vec<&'static str> {
         Signature::Launch | Signature::ConfiguredLaunch | FindKernel => true,
         EnablePeer | SharePool | Export => guard::is_wanted(),
         // Elsewhere the debugger is always there to see it.
-        EndContext => *patches::IS_WANTED && supervisor::socket().is_some(),
+        EndContext => *patches::HUNTS_NANS,
         _ if *patches::IS_WANTED => true,
         Signature::GraphLaunch => *IS_WANTED || *launch_count::IS_WANTED,
         BeginCapture | EndCapture | Unload => guard::is_wanted(),
@@ -143,6 +143,12 @@ pub fn watch() -> Vec<&'static str> {
 impl EntryPoint {
     fn short_name(&self) -> &'static str {
         self.name.to_str().unwrap_or_default().split('_').next().unwrap_or_default()
+    }
+
+    /// To some functions, null is the thread's own stream.
+    fn stream(&self, handle: u64) -> u64 {
+        const PER_THREAD: u64 = 2;
+        if handle == 0 && self.name.to_bytes().ends_with(b"_ptsz") { PER_THREAD } else { handle }
     }
 
     fn on_call(&self, arguments: Arguments) -> u32 {
@@ -163,11 +169,13 @@ impl EntryPoint {
         match self.signature {
             _ if contexts::is_calling() => call(),
             Signature::Launch => {
-                launch(Some((a, j)), [sizes([b, c, d]), sizes([e, f, g])], h as u32, i, call)
+                launch(Some((a, j)), [sizes([b, c, d]), sizes([e, f, g])], h as u32, self.stream(i), call)
             }
             // SAFETY: it is the caller's pointer to one, which the driver would read too.
             Signature::ConfiguredLaunch => match unsafe { (a as *const LaunchConfig).as_ref() } {
-                Some(it) => launch(Some((b, c)), [it.grid, it.block], it.shared, it.stream as u64, call),
+                Some(it) => {
+                    launch(Some((b, c)), [it.grid, it.block], it.shared, self.stream(it.stream as u64), call)
+                }
                 None => call(),
             },
             Signature::FindKernel => {
@@ -176,7 +184,7 @@ impl EntryPoint {
                 refusals::note_search(status, || unsafe { sys::text(c as *const _) });
                 status
             }
-            Signature::GraphLaunch => launch(None, [[0; 3]; 2], 0, b, call),
+            Signature::GraphLaunch => launch(None, [[0; 3]; 2], 0, self.stream(b), call),
             Signature::Allocate(memory) => self.allocate(memory, a as *mut u64, (b, None), &call),
             Signature::AllocateRows if b == 0 => call(),
             Signature::AllocateRows => {
@@ -288,13 +296,14 @@ fn launch(
         unsafe { guard::note_launch(kernel, shape, arguments as *const _) };
     }
     let kernel = call_of_kernel.map(|(kernel, _)| kernel);
-    let _no_code_changes = patches::before_launch(kernel);
-    let status = if *IS_WANTED {
-        let (name, device) = (&kernel.map(driver::name_of).unwrap_or_default(), driver::current_device());
-        Launch { kernel, name, shape, stream, device, time: now() }.make(call)
-    } else {
-        call()
-    };
+    let status = patches::launch(kernel, stream, || {
+        if *IS_WANTED {
+            let (name, device) = (&kernel.map(driver::name_of).unwrap_or_default(), driver::current_device());
+            Launch { kernel, name, shape, stream, device, time: now() }.make(call)
+        } else {
+            call()
+        }
+    });
     kernel.filter(|_| status != 0).inspect(|&kernel| refusals::note(status, kernel, shape, shared));
     status
 }

@@ -140,6 +140,10 @@ CUresult cuEventQuery(CUevent) {
     return reply.code ?: reply.words[0] ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
+CUresult cuStreamQuery(CUstream) {
+    return cuEventQuery(NULL);
+}
+
 CUresult cuEventSynchronize(CUevent) {
     return cuCtxSynchronize();
 }

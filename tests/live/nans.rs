@@ -1,5 +1,9 @@
 //! `--nan` stops before the first store of a NaN.
 
+use std::os::unix::process::CommandExt;
+
+use nix::sys::signal::{Signal, killpg};
+
 use crate::support::*;
 use crate::{build, debug_build};
 
@@ -28,7 +32,13 @@ fn the_first_nan_is_named_with_its_lane_its_origin_and_its_launch() {
     let report =
         hunt(&["--nan", "--save", &snapshot], &[&build("nans", OPTIMIZED), "innocent", "root", "wide"]);
     assert_eq!(
-        report.has_in_order(&expected).has(&at("launch")).lacks("element 4 is").lacks("Launches").status,
+        report
+            .has_in_order(&expected)
+            .has(&at("launch"))
+            .lacks("element 4 is")
+            .lacks("Launches")
+            .lacks("far past")
+            .status,
         Some(1)
     );
     let mut again = warpscope();
@@ -144,11 +154,19 @@ fn a_signal_gets_a_report_and_reaches_the_job_with_the_debugger_or_without() {
     for words in [["once", "wait"], ["repeat", "wait"]] {
         let mut run = std::process::Command::new(binary());
         run.args(["run", "--nan", "-o"]).arg(&report).arg(build("routine", OPTIMIZED)).args(words);
-        let mut job = Background::start(&mut run);
+        let mut job = Background::start(run.process_group(0));
         job.wait_for("waiting");
-        job.signal(nix::sys::signal::Signal::SIGTERM);
+        // As a scheduler does, which signals every process.
+        killpg(nix::unistd::Pid::from_raw(job.child.id() as i32), Signal::SIGTERM).unwrap();
         job.read_until("never");
         assert_eq!(job.child.wait().unwrap().code(), Some(128 + 15), "{words:?}");
         assert!(std::fs::read_to_string(&report).unwrap().contains("main at routine.cu"), "{words:?}");
     }
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_kernel_that_waits_for_the_host_does_not_hang_the_job() {
+    let said = hunt(&["--nan"], &[&build("errands", OPTIMIZED), "spin", "release", "sync"]);
+    assert_eq!(said.has("sync: cudaSuccess").status, Some(0));
 }

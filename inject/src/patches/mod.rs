@@ -4,12 +4,13 @@
 //! for that, the thread waits until the context is idle, and then takes orders at [`warpscope_patch_point`].
 
 mod absence;
+mod blocking;
 mod pages;
 mod writer;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{LazyLock, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use self::pages::Pages;
@@ -22,6 +23,8 @@ use crate::sys::PerProcess;
 const DEPARTED: u32 = u32::MAX;
 
 pub static IS_WANTED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("WARPSCOPE_PATCHING").is_some());
+/// `run` patches only for `--nan`.
+pub static HUNTS_NANS: LazyLock<bool> = LazyLock::new(|| *IS_WANTED && crate::supervisor::socket().is_some());
 static IS_ON: AtomicBool = AtomicBool::new(false);
 static CAPTURES: AtomicU32 = AtomicU32::new(0);
 /// Each launch holds it for reading.
@@ -62,6 +65,7 @@ struct Context {
     delays: u32,
     loaded: HashSet<u64>,
     writer: Writer,
+    bell: Option<u64>,
     /// The list that restores the code, and its length.
     undo: Option<[u64; 2]>,
 }
@@ -89,13 +93,28 @@ fn in_current_context(work: impl FnOnce(Identity)) {
     }
 }
 
-/// `kernel` is `None` for a graph. The result is to be held until the launch has been made.
-pub fn before_launch(kernel: Option<u64>) -> Option<RwLockReadGuard<'static, ()>> {
+/// `kernel` is `None` for a graph. `call` gives the driver's status.
+pub fn launch(kernel: Option<u64>, stream: u64, call: impl FnOnce() -> u32) -> u32 {
     in_current_context(|identity| {
         CONTEXTS.lock().entry(identity).or_default().prepare(identity, kernel);
         PAGES.lock().entry(identity).or_default().upload();
     });
-    IS_ON.load(Relaxed).then(|| CODE.read().unwrap_or_else(PoisonError::into_inner))
+    let no_code_changes = IS_ON.load(Relaxed).then(|| CODE.read().unwrap_or_else(PoisonError::into_inner));
+    // A question about a stream would spoil its capture.
+    let blocks = *HUNTS_NANS && CAPTURES.load(Relaxed) == 0 && blocking::is_worth_a_wait(kernel, stream);
+    let status = call();
+    drop(no_code_changes);
+    if blocks && status == 0 {
+        beside_captures(|| blocking::wait(kernel, stream, has_rung));
+    }
+    status
+}
+
+fn has_rung() -> bool {
+    let contexts = CONTEXTS.lock();
+    let bell = Identity::current().and_then(|identity| contexts.get(&identity)?.bell);
+    // SAFETY: it lives as long as its context, which is the current one.
+    bell.is_some_and(|bell| unsafe { (bell as *const u32).read_volatile() } != 0)
 }
 
 impl Context {
@@ -138,7 +157,7 @@ impl Context {
             let done = |()| 1;
             let outcome = match order.verb {
                 ALLOCATE => self.writer.allocate(order.operands[0]),
-                MAKE_BELL => writer::make_bell(),
+                MAKE_BELL => writer::make_bell().inspect(|&bell| self.bell = Some(bell)),
                 KEEP_PAGE_TABLE => {
                     PAGES.lock().entry(identity).or_default().keep_at(order.operands[0]).map(done)
                 }

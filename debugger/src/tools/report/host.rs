@@ -34,11 +34,12 @@ fn statement_before(text: &str, line: u32) -> Option<u32> {
     (indent(before) == indent(here) && before.contains(char::is_alphanumeric)).then(|| line - 1 - gap as u32)
 }
 
-pub(super) fn is_launching(stack: &HostStack) -> bool {
-    stack
-        .native
-        .iter()
-        .any(|frame| ["cuLaunch", "cuGraphLaunch"].iter().any(|it| frame.function.starts_with(it)))
+pub fn is_launching(stack: &HostStack) -> bool {
+    stack.native.iter().any(|frame| {
+        ["cuLaunch", "cuGraphLaunch", "warpscope_await_launch"]
+            .iter()
+            .any(|it| frame.function.starts_with(it))
+    })
 }
 
 /// A launch returns at once, so the host mostly waits in the statement after the one that made it.

@@ -26,8 +26,8 @@ use super::examine::{self, merge};
 use super::guard::Guard;
 use super::inject::{DRIVER, Injection, NVTX};
 use super::launch::{self, REQUESTS_TO_END, Received, Signals, send, status_of};
-use super::report::{JobReport, Process};
-use crate::control::{Notice, unstarted_cuda};
+use super::report::{JobReport, Process, is_launching};
+use crate::control::{Notice, PATCHING_VARIABLE, unstarted_cuda};
 use crate::inspect::Target;
 use crate::tools::WrongCall;
 
@@ -121,7 +121,7 @@ fn launch(options: &Options, injection: &Injection, socket: &Path) -> anyhow::Re
     command.envs(options.history.then_some(("WARPSCOPE_HISTORY", "1")));
     command.envs(options.stall.map(|_| ("WARPSCOPE_STALL", "1")));
     command.envs(options.guard.into_iter().flat_map(Guard::variables));
-    command.envs(options.nan.iter().flat_map(NanHunt::variables));
+    command.envs(options.nan.iter().filter_map(|it| Some((PATCHING_VARIABLE, it.patching.value()?))));
     launch::spawn(command)
 }
 
@@ -355,12 +355,15 @@ impl Supervisor<'_> {
         }
         let mut job = merge(outcomes);
         for report in &mut job.processes {
-            let note = report.fault.as_ref().and_then(|fault| {
-                match (fault.kernel, self.options.blame || self.options.nan.is_some()) {
-                    (None, _) => Some(NOTICED_LATE),
-                    (Some(_), blames) => (!blames).then_some(ASYNCHRONOUS),
-                }
-            });
+            let has_left_launch = match self.options.nan {
+                Some(_) => !report.host.iter().any(is_launching),
+                None => !self.options.blame,
+            };
+            let note = match (&report.fault, &report.nan) {
+                (Some(fault), _) if fault.kernel.is_none() => Some(NOTICED_LATE),
+                (None, None) => None,
+                _ => has_left_launch.then_some(ASYNCHRONOUS),
+            };
             report.notes.extend(note.map(String::from));
         }
         has_fault |= job.processes.iter().any(|report| report.fault.is_some() || report.overrun().is_some());

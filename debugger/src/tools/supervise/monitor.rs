@@ -224,7 +224,12 @@ impl Watcher<'_> {
                 Event::Stopped(Stop::Failed(error) | Stop::Lost(error) | Stop::GpuUnusable(_, error)) => {
                     return Err(error);
                 }
-                Event::Stopped(_) if !self.job.process.is_monitored() => nan_hunt::run_on(&mut self.job)?,
+                Event::Stopped(stop) if !self.job.process.is_monitored() => {
+                    match tokio::time::timeout(nan_hunt::pause_after(&stop), self.orders.recv()).await {
+                        Ok(order) => return Ok(order),
+                        Err(_) => nan_hunt::run_on(&mut self.job)?,
+                    }
+                }
                 Event::Notice(notice) => self.tell(News::Notice(self.pid, notice)),
                 _ => {}
             }

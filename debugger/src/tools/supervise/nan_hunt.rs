@@ -7,13 +7,15 @@ use warpscope_backend::Presence;
 use warpscope_backend::host::{Cause, Signal};
 
 use crate::Result;
-use crate::control::{KernelChoice, NanStops, PATCHING_VARIABLE, Settings, Stop};
+use crate::control::{KernelChoice, NanStops, Settings, Stop};
 use crate::job::Job;
+use crate::tools::launch::REQUESTS_TO_END;
 use crate::tools::patching::Patching;
 use crate::tools::report::report;
 
 /// Between two looks at what the process asks for.
 pub const PERIOD: Duration = Duration::from_millis(20);
+const HOLD_FOR_A_REPORT: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct NanHunt {
@@ -23,13 +25,6 @@ pub struct NanHunt {
 }
 
 impl NanHunt {
-    pub(super) fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
-        // So that the host stands at the launch.
-        let blocking =
-            Some(("CUDA_LAUNCH_BLOCKING", "1")).filter(|(name, _)| std::env::var_os(name).is_none());
-        blocking.into_iter().chain(self.patching.value().map(|value| (PATCHING_VARIABLE, value)))
-    }
-
     /// For a process that waits in `cuInit`.
     pub(super) fn begin(self, job: &mut Job) -> Result<()> {
         job.process.choose_kernels_for_nans(self.kernels);
@@ -38,9 +33,19 @@ impl NanHunt {
     }
 }
 
+fn is_request_to_end(signal: Signal) -> bool {
+    REQUESTS_TO_END.iter().any(|&it| it as i32 == signal.0)
+}
+
+/// Whoever has sent such a signal to the whole job may want a report first.
+pub fn pause_after(stop: &Stop) -> Duration {
+    let is_to_end = matches!(*stop, Stop::Host(_, Cause::Signal(signal)) if is_request_to_end(signal));
+    if is_to_end { HOLD_FOR_A_REPORT } else { Duration::ZERO }
+}
+
 /// Under the debugger.
 pub fn run_on(job: &mut Job) -> Result<()> {
-    job.pass_signals((1..=64).filter(|&signal| signal != SIGTRAP).map(Signal).collect())?;
+    job.pass_signals((1..=64).map(Signal).filter(|&it| it.0 != SIGTRAP && !is_request_to_end(it)).collect())?;
     job.resume(job.onwards())
 }
 
