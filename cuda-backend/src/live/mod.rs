@@ -188,7 +188,7 @@ impl Live {
     }
 
     /// Lets it run at full speed again. A warp that a stub would stop goes round in it, and rings.
-    pub fn hand_back(&self) -> Result<()> {
+    pub fn hand_back(&self, is_after_signal: bool) -> Result<()> {
         let result = self.ask(Request::HandBack);
         let mut inbox = self.inbox.borrow_mut();
         inbox.events.retain(|event| matches!(event, Event::FaultAnnounced | Event::Host(_)));
@@ -197,8 +197,10 @@ impl Live {
         self.patches.borrow_mut().forget_warp(None);
         let has_faulted = inbox.events.iter().any(|event| matches!(event, Event::FaultAnnounced));
         drop(inbox);
-        let again =
-            Request::Start { start: Start::HandedBack { pid: self.pid, has_faulted }, host_only: false };
+        let again = Request::Start {
+            start: Start::HandedBack { pid: self.pid, has_faulted, is_after_signal },
+            host_only: false,
+        };
         self.ask::<Tid>(again).and(result)
     }
 

@@ -29,6 +29,7 @@ pub enum Start {
     HandedBack {
         pid: Tid,
         has_faulted: bool,
+        is_after_signal: bool,
     },
     /// A child that another worker has handed over. It has not started CUDA itself.
     Adopt(Adoption),

@@ -54,10 +54,10 @@ pub(super) struct Monitor {
 
 impl Monitor {
     /// Finds the places for hooks, without touching the process.
-    pub fn plan(pid: Tid, is_handed_back: bool) -> Result<Self> {
+    pub fn plan(pid: Tid, is_after_signal: bool) -> Result<Self> {
         let libcuda = Libcuda::find(pid)?.ok_or(Error::missing("CUDA"))?;
         let (print, context_ends) = (libcuda.import("fprintf")?, libcuda.context_ends());
-        let (handed_back, own_library) = (is_handed_back.then(Instant::now), own_library(pid));
+        let (handed_back, own_library) = (is_after_signal.then(Instant::now), own_library(pid));
         let own_symbol = |name| own_library.as_ref()?.symbol(name);
         Ok(Self {
             handed_back,

@@ -56,7 +56,10 @@ impl Program {
                 Process::attach(pid)?
             }
             Start::Monitor(pid) | Start::HandedBack { pid, .. } => {
-                monitor = Some(Monitor::plan(pid, matches!(start, Start::HandedBack { .. }))?);
+                monitor = Some(Monitor::plan(
+                    pid,
+                    matches!(start, Start::HandedBack { is_after_signal: true, .. }),
+                )?);
                 Process::attach(pid)?
             }
             Start::Adopt(Adoption { ref handover, .. }) => Process::adopt(handover)?,

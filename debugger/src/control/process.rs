@@ -58,7 +58,10 @@ pub enum Departure {
     Detach,
     Kill,
     /// A monitored process that was taken over is monitored again, and keeps its stubs.
-    HandBack,
+    HandBack {
+        /// Then a request to end that comes at once has had its report.
+        is_after_signal: bool,
+    },
 }
 
 /// The outcome of one short piece of work.
@@ -236,14 +239,15 @@ impl Process {
         let has_gpu = !live.contexts().is_empty() || self.hold.is_some();
         while has_gpu && self.last_look_for_fault().is_some() {}
         // A faulted process that is handed back would go on as if all were well.
-        let stays = how == Departure::HandBack && !self.faults.reported.is_empty();
+        let hands_back = matches!(how, Departure::HandBack { .. });
+        let stays = hands_back && !self.faults.reported.is_empty();
         let runs_on = how != Departure::Kill && !stays;
         let faults = self.faults.reported[if runs_on { 0 } else { known }..].iter();
         self.notices.extend(faults.map(|fault| Notice::LeftAfterFault { fault: fault.clone(), runs_on }));
         if stays {
             return;
         }
-        if how != Departure::HandBack {
+        if !hands_back {
             self.tell_of_watched_kernels();
             let failure = runs_on.then(|| self.leave_patches(&live).err()).flatten();
             self.notices.extend(failure.map(|error| Notice::Failed("turning the stubs off", error)));
@@ -253,7 +257,7 @@ impl Process {
         let (left, state) = match how {
             Departure::Detach => (live.detach(), RunState::Gone),
             Departure::Kill => (live.kill(), RunState::Gone),
-            Departure::HandBack => (live.hand_back(), RunState::Monitored),
+            Departure::HandBack { is_after_signal } => (live.hand_back(is_after_signal), RunState::Monitored),
         };
         (self.state, self.hold) = (state, None);
         self.notices.extend(left.err().filter(|_| runs_on).map(|error| Notice::Failed("detaching", error)));

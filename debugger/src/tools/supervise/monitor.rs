@@ -174,7 +174,7 @@ impl Watcher<'_> {
 
     /// False if it has faulted, and so stays.
     fn let_it_run(&mut self, signal: Option<Signal>) -> Result<bool> {
-        for notice in self.job.leave(Departure::HandBack) {
+        for notice in self.job.leave(Departure::HandBack { is_after_signal: signal.is_some() }) {
             match notice {
                 Notice::Failed(_, error @ (Error::Worker(_) | Error::DriverHung { .. })) => {
                     // The worker may have been holding it back.
