@@ -8,6 +8,9 @@ use crate::harness::*;
 use crate::stand_in::{DRIVER_580, Driver};
 use crate::support::*;
 
+/// Waits for a trap. A shell puts off one that comes just before it blocks.
+const BUSY: &str = "round=0; while [ $((round += 1)) -lt 30000000 ]; do :; done";
+
 pub fn start(driver: &Driver, flags: &[&str], steps: &str) -> Job {
     let mut command = driver.configure(Command::new(binary()));
     Job::start(command.args(["run", "--no-save"]).args(flags).arg("--").args(driver.command_line(steps)))
@@ -189,4 +192,23 @@ fn a_job_whose_faults_will_go_unseen_is_told_so() {
     start(&driver, &[], "load init").finish().has("the driver will not wait on a GPU fault");
     start(&Driver::new(DRIVER_580), &[], "CUDA_INJECTION64_PATH=other.so load init wait")
         .wait_for("runs unwatched");
+}
+
+#[test]
+fn signals_reach_a_job_under_nan_also_if_they_come_twice() {
+    use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2] {
+        let script = format!("trap 'echo saved; exit 9' {}; echo ready $PPID; {BUSY}", signal as i32);
+        let mut job = Job::start(Command::new(binary()).args(["run", "--nan", "--", "bash", "-c", &script]));
+        let parent = nix::unistd::Pid::from_raw(job.wait_for("ready ").parse().unwrap());
+        nix::sys::signal::kill(parent, signal).unwrap();
+        job.signal(signal);
+        assert_eq!(job.finish().has("saved").status, Some(9), "{signal}");
+    }
+}
+
+#[test]
+fn a_programs_own_sigtrap_reaches_it_under_nan() {
+    let said = run(&["run", "--nan", "--", "sh", "-c", "trap 'echo trapped; exit 9' TRAP; kill -TRAP $$"]);
+    assert_eq!(said.has("trapped").status, Some(9));
 }
