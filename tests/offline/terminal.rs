@@ -6,6 +6,7 @@ use std::process::{Child, Command};
 
 use nix::pty::PtyMaster;
 use nix::sys::termios::{LocalFlags, tcgetattr};
+use procfs::process::Process;
 
 use crate::harness::*;
 use crate::stand_in::{DRIVER_580, Driver};
@@ -38,8 +39,7 @@ impl Terminal {
     }
 
     /// With warpscope in `$W`. It tells at once when a job stops.
-    fn shell(folder: &Path) -> Self {
-        let (master, mut command) = in_new_terminal("bash");
+    fn shell((master, mut command): (PtyMaster, Command), folder: &Path) -> Self {
         command.args(["--norc", "--noediting", "-b"]).current_dir(folder).env("HISTFILE", "");
         let session = command.env("W", binary()).env("PS1", "").spawn().unwrap();
         Self { master, session, unread: String::new() }
@@ -52,6 +52,13 @@ impl Terminal {
 
     #[track_caller]
     fn expect(&mut self, text: &str) -> &mut Self {
+        self.read_until(text);
+        self
+    }
+
+    /// Gives what came before `text`.
+    #[track_caller]
+    fn read_until(&mut self, text: &str) -> String {
         while !self.unread.contains(text) {
             let mut bytes = [0; 4096];
             let count = self.master.read(&mut bytes).unwrap_or(0);
@@ -60,8 +67,35 @@ impl Terminal {
             print!("{shown}");
             self.unread += &shown;
         }
-        self.unread = self.unread.split_once(text).unwrap().1.into();
+        let shown = std::mem::take(&mut self.unread);
+        let (before, after) = shown.split_once(text).unwrap();
+        self.unread = after.into();
+        before.into()
+    }
+
+    /// The shell waits only for warpscope. A `reader` that has yet to stop would take the shell's next keys.
+    #[track_caller]
+    fn expect_stop_of(&mut self, reader: &Process) -> &mut Self {
+        self.expect("Stopped");
+        // Nothing announces the stop of another's child.
+        while !matches!(reader.stat().unwrap().state, 'T' | 't') {
+            std::thread::yield_now();
+        }
         self
+    }
+
+    /// Takes the command that runs through Ctrl-Z, `bg` and `fg`.
+    #[track_caller]
+    fn suspend_and_resume(&mut self, reader: &Process) -> &mut Self {
+        self.press(CTRL_Z).expect_stop_of(reader);
+        // In the background, its read stops it again.
+        self.press("bg\n").expect_stop_of(reader);
+        self.press("fg; echo status $?\n").expect("job.sh")
+    }
+
+    #[track_caller]
+    fn announced_process(&mut self) -> Process {
+        Process::new(self.expect("pid ").read_until("\r\n").parse().unwrap()).unwrap()
     }
 
     #[track_caller]
@@ -145,17 +179,30 @@ fn job_control_works_under_the_commands_that_have_no_prompt() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("s.toml"), "exit = 0").unwrap();
     // Only the launcher reads the terminal, since a child that is slow to stop would take the shell's input.
-    let job = "(echo ready; read line <pipe; echo heard $line) & read line; echo $line >pipe; wait";
+    let job = "(echo pid $$; read line <pipe; echo heard $line) & read line; echo $line >pipe; wait";
     std::fs::write(folder.path().join("job.sh"), job).unwrap();
     nix::unistd::mkfifo(&folder.path().join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
-    let mut terminal = Terminal::shell(folder.path());
+    let mut terminal = Terminal::shell(in_new_terminal("bash"), folder.path());
     for (command, status) in [("run --nan", 0), ("check s.toml", 0), ("record --from k -o r.warps", 2)] {
-        let line = format!("$W {command} -- sh job.sh");
-        terminal.press(&format!("{line}\n")).expect("ready").press(CTRL_Z).expect("Stopped");
-        // In the background, its read stops it again.
-        terminal.press("bg\n").expect("Stopped");
-        terminal.press("fg; echo status $?\n").expect("job.sh").press("this\n").expect("heard this");
+        let launcher = terminal.press(&format!("$W {command} -- sh job.sh\n")).announced_process();
+        terminal.suspend_and_resume(&launcher).press("this\n").expect("heard this");
         terminal.expect(&format!("status {status}"));
+    }
+    terminal.press("exit\n").session.wait().unwrap();
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn job_control_works_for_a_process_that_run_watches() {
+    let (folder, driver) = (tempfile::tempdir().unwrap(), Driver::new(DRIVER_580));
+    let job = format!("echo pid $$; exec {}", driver.command_line("load init wait").join(" "));
+    std::fs::write(folder.path().join("job.sh"), job).unwrap();
+    let (master, command) = in_new_terminal("bash");
+    let mut terminal = Terminal::shell((master, driver.configure(command)), folder.path());
+    for flags in ["", "--nan", "--stall 1h"] {
+        let program = terminal.press(&format!("$W run {flags} -- sh job.sh\n")).announced_process();
+        terminal.expect("waiting").suspend_and_resume(&program).press("\n").expect("flags: ipc=0");
+        terminal.press("end\n").expect("status 0");
     }
     terminal.press("exit\n").session.wait().unwrap();
 }
