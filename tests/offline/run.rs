@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill, killpg};
 
 use crate::harness::*;
 use crate::stand_in::{DRIVER_580, Driver};
@@ -124,8 +124,27 @@ fn a_signal_to_the_whole_group_waits_for_the_report() {
         let driver = Driver::new(DRIVER_580);
         let mut job = start(&driver, &[], "load init wait");
         job.wait_for("waiting");
-        nix::sys::signal::killpg(nix::unistd::getpgid(Some(job.pid)).unwrap(), signal).unwrap();
+        killpg(nix::unistd::getpgid(Some(job.pid)).unwrap(), signal).unwrap();
         job.finish().has("answer_lines at driver_user.c:");
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's headers; scripts/test installs them and runs this"]
+fn a_request_that_kills_the_launcher_reaches_each_cuda_process_once() {
+    for flags in [&[][..], &["--nan"]] {
+        for send in [kill, killpg] {
+            let driver = Driver::new(DRIVER_580);
+            // Out of the group of `timeout`, which would repeat the signal.
+            let mut command = driver.configure(Command::new("setsid"));
+            command.arg(binary()).arg("run").args(flags).args(["--", "sh", "-c", r#""$@"; true"#, "sh"]);
+            let mut job = Job::start(command.args(driver.command_line("survive load init wait")));
+            job.wait_for("waiting");
+            send(job.pid, Signal::SIGTERM).unwrap();
+            job.wait_for("survived signal 15");
+            job.type_line("end");
+            assert_eq!(job.finish().lacks("survived").status, Some(128 + 15));
+        }
     }
 }
 
@@ -201,7 +220,7 @@ fn signals_reach_a_job_under_nan_also_if_they_come_twice() {
         let script = format!("trap 'echo saved; exit 9' {}; echo ready $PPID; {BUSY}", signal as i32);
         let mut job = Job::start(Command::new(binary()).args(["run", "--nan", "--", "bash", "-c", &script]));
         let parent = nix::unistd::Pid::from_raw(job.wait_for("ready ").parse().unwrap());
-        nix::sys::signal::kill(parent, signal).unwrap();
+        kill(parent, signal).unwrap();
         job.signal(signal);
         assert_eq!(job.finish().has("saved").status, Some(9), "{signal}");
     }

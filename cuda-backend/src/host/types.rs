@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,15 @@ impl Tid {
     /// That of this process.
     pub fn own() -> Self {
         Self(std::process::id().cast_signed())
+    }
+}
+
+impl Signal {
+    /// Whoever has sent a request to end to the whole job may want a report first, so `run` holds it back this long.
+    pub const HOLD_FOR_A_REPORT: Duration = Duration::from_millis(250);
+
+    pub fn is_request_to_end(self) -> bool {
+        matches!(self.0, libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGQUIT)
     }
 }
 

@@ -23,9 +23,6 @@ const WAITING_FEATURE: &str = "attach on exception";
 const HOLD: Duration = Duration::from_millis(10);
 /// On a busy machine the driver's thread may still be waiting for a processor.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
-/// Whoever has sent one of these to the whole job may want a report first.
-const REQUESTS_TO_END: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
-const HOLD_FOR_A_REPORT: Duration = Duration::from_millis(250);
 const CRASHES: [i32; 5] = [libc::SIGABRT, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
 
 struct Held {
@@ -89,8 +86,8 @@ impl Monitor {
         self.listen(process)?;
         self.hook_ends(process, true)?;
         self.hook_own_library(process, true)?;
-        let others = (1..=64).filter(|signal| !REQUESTS_TO_END.contains(signal) && !CRASHES.contains(signal));
-        process.pass_signals(&others.map(Signal).collect::<Vec<_>>());
+        let others = (1..=64).map(Signal).filter(|it| !it.is_request_to_end() && !CRASHES.contains(&it.0));
+        process.pass_signals(&Vec::from_iter(others));
         if has_faulted { Ok(()) } else { self.resume(process, Vec::new()) }
     }
 
@@ -187,12 +184,13 @@ impl Monitor {
                 (tid, None, HOLD)
             }
             Event::Stopped { tid, cause: Cause::Signal(signal) } => match signal {
-                _ if REQUESTS_TO_END.contains(&signal.0) => {
-                    let has_report = self.handed_back.is_some_and(|when| when.elapsed() < HOLD_FOR_A_REPORT);
+                _ if signal.is_request_to_end() => {
+                    let has_report =
+                        self.handed_back.is_some_and(|when| when.elapsed() < Signal::HOLD_FOR_A_REPORT);
                     if has_report {
                         return self.resume(process, vec![(tid, Some(signal))]).map(|()| None);
                     }
-                    (tid, Some(signal), HOLD_FOR_A_REPORT)
+                    (tid, Some(signal), Signal::HOLD_FOR_A_REPORT)
                 }
                 _ if !catches(process.pid(), signal) => (tid, Some(signal), HOLD),
                 _ => return self.resume(process, vec![(tid, Some(signal))]).map(|()| None),

@@ -8,12 +8,14 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
-use warpscope_backend::host::{Tid, end_with_us};
+use warpscope_backend::host::{self, Tid, end_with_us};
 
 use crate::job::readable;
 use crate::tools::WrongCall;
 
-pub const REQUESTS_TO_END: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
+pub fn is_request_to_end(signal: Signal) -> bool {
+    host::Signal(signal as i32).is_request_to_end()
+}
 
 /// The signals are taken first, so that none ends us once the job runs.
 pub fn spawn(mut command: Command) -> anyhow::Result<(Child, Signals)> {
@@ -47,7 +49,10 @@ pub struct Received {
 
 impl Signals {
     fn set() -> SigSet {
-        REQUESTS_TO_END.into_iter().chain([Signal::SIGUSR1, Signal::SIGUSR2]).collect()
+        Signal::iterator()
+            .filter(|&it| is_request_to_end(it))
+            .chain([Signal::SIGUSR1, Signal::SIGUSR2])
+            .collect()
     }
 
     pub fn take() -> nix::Result<Self> {

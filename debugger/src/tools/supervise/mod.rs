@@ -3,10 +3,13 @@
 mod monitor;
 mod nan_hunt;
 mod stall;
+mod watched;
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -19,13 +22,14 @@ use warpscope_backend::host::{
     Environment, Orphanage, Tid, current_environment, has_context, ignores_hangups, is_alive, members_of_job,
 };
 
-use self::monitor::{Afterwards, Monitor, News};
+use self::monitor::{Afterwards, Monitor};
 pub use self::nan_hunt::NanHunt;
+use self::watched::News;
 use super::doctor::obstacles_to_attach;
 use super::examine::{self, merge};
 use super::guard::Guard;
 use super::inject::{DRIVER, Injection, NVTX};
-use super::launch::{self, REQUESTS_TO_END, Received, Signals, send, status_of};
+use super::launch::{self, Received, Signals, is_request_to_end, send, status_of};
 use super::report::{JobReport, Process, is_launching};
 use crate::control::{Notice, PATCHING_VARIABLE, unstarted_cuda};
 use crate::inspect::Target;
@@ -91,6 +95,10 @@ struct Supervisor<'a> {
     options: Options<'a>,
     may_have_faulted: bool,
     root: Tid,
+    has_root_ended: bool,
+    has_reported_signal: bool,
+    /// A request to end that only the root has had. We would wait for ever for those that it leaves by dying of it.
+    owed_to_orphans: Option<Signal>,
     orphanage: Orphanage,
     ended_children: unix::Signal,
     monitors: Vec<Monitor>,
@@ -136,6 +144,9 @@ pub async fn run(options: Options<'_>, socket: &Path) -> anyhow::Result<Ending> 
         options,
         may_have_faulted: false,
         root: Tid(child.id().unwrap_or_default().cast_signed()),
+        has_root_ended: false,
+        has_reported_signal: false,
+        owed_to_orphans: None,
         orphanage,
         ended_children,
         monitors: Vec::new(),
@@ -177,11 +188,10 @@ impl Supervisor<'_> {
         listener: &UnixListener,
         (messenger, news): (UnboundedSender<News>, &mut UnboundedReceiver<News>),
     ) -> Option<Ending> {
-        let Options { timeout: limit, stall, tell, publish, .. } = self.options;
+        let Options { timeout: limit, stall, tell, .. } = self.options;
         let mut timeout = Box::pin(tokio::time::sleep(limit.unwrap_or_default()));
         let (start, mut search) = (Instant::now(), Box::pin(tokio::time::sleep(FIRST_SEARCH)));
-        let (mut has_ended, mut has_reported) = (false, false);
-        while !has_ended || !self.monitors.is_empty() {
+        while !self.has_root_ended || !self.monitors.is_empty() {
             tokio::select! {
                 biased;
                 Some(news) = news.recv() => match news {
@@ -199,32 +209,16 @@ impl Supervisor<'_> {
                 Ok((socket, _)) = listener.accept() => {
                     self.admit(Monitor::start(socket, stall, self.options.nan.clone(), messenger.clone()));
                 }
-                Ok(Received { signal, is_from_terminal }) = signals.next() => {
-                    let is_news = REQUESTS_TO_END.contains(&signal) && !self.monitors.is_empty() && !has_reported;
-                    // A hangup that the job ignores must not use up the report of its real end.
-                    has_reported |= is_news && (signal != Signal::SIGHUP || !ignores_hangups());
-                    let report = if is_news { Some(self.examine(Occasion::Signal(signal)).await) } else { None };
-                    // Before any output, which may block.
-                    if !is_from_terminal && !report.as_ref().is_some_and(|(_, has_fault)| *has_fault) {
-                        let orphans = self.monitors.iter().map(|monitor| monitor.pid);
-                        send(if has_ended { orphans.collect() } else { vec![self.root] }, signal);
-                    }
-                    if let Some((report, has_fault)) = report {
-                        tell(&format!("{signal}. This is where the job was when it came:"));
-                        publish(&report);
-                        if has_fault {
-                            return Some(Ending::Fault);
-                        }
+                Ok(received) = signals.next() => {
+                    if let Some(ending) = self.on_signal(received).await {
+                        return Some(ending);
                     }
                 }
                 () = &mut timeout, if limit.is_some() => {
                     tell(&format!("timed out after {}", humantime::format_duration(limit.unwrap_or_default())));
                     return self.conclude(Occasion::Timeout).await;
                 }
-                _ = child.wait(), if !has_ended => {
-                    has_ended = true;
-                    self.orphanage.reap(self.root);
-                }
+                status = child.wait(), if !self.has_root_ended => self.on_end_of_root(status.ok()),
                 _ = self.ended_children.recv() => self.orphanage.reap(self.root),
                 () = &mut search => {
                     self.warn_of_strangers();
@@ -233,6 +227,39 @@ impl Supervisor<'_> {
             }
         }
         None
+    }
+
+    async fn on_signal(&mut self, Received { signal, is_from_terminal }: Received) -> Option<Ending> {
+        let is_news = is_request_to_end(signal) && !self.monitors.is_empty() && !self.has_reported_signal;
+        // A hangup that the job ignores must not use up the report of its real end.
+        self.has_reported_signal |= is_news && (signal != Signal::SIGHUP || !ignores_hangups());
+        let report = if is_news { Some(self.examine(Occasion::Signal(signal)).await) } else { None };
+        // Before any output, which may block.
+        if !is_from_terminal && !report.as_ref().is_some_and(|(_, has_fault)| *has_fault) {
+            // A launcher that dies of this signal has not had it before, if it has outlived the report and we hold
+            // none back from it. So it was not sent to the whole job, where a second one could cut a checkpoint short.
+            if is_news && is_alive(self.root) && !self.watched().contains(&self.root) {
+                self.owed_to_orphans = Some(signal);
+            }
+            send(if self.has_root_ended { self.watched() } else { vec![self.root] }, signal);
+        }
+        let (report, has_fault) = report?;
+        (self.options.tell)(&format!("{signal}. This is where the job was when it came:"));
+        (self.options.publish)(&report);
+        has_fault.then_some(Ending::Fault)
+    }
+
+    fn on_end_of_root(&mut self, status: Option<ExitStatus>) {
+        self.has_root_ended = true;
+        self.orphanage.reap(self.root);
+        let killer = status.and_then(|status| status.signal());
+        if let Some(signal) = self.owed_to_orphans.filter(|&it| Some(it as i32) == killer) {
+            send(self.watched(), signal);
+        }
+    }
+
+    fn watched(&self) -> Vec<Tid> {
+        self.monitors.iter().map(|monitor| monitor.pid).collect()
     }
 
     fn pass_on(&mut self, pid: Tid, notice: &Notice) {

@@ -1,41 +1,25 @@
 //! A thread for each CUDA process of the job, so that all are examined at once.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
-use warpscope_backend::host::{Cause, Tid, has_context, is_alive};
-use warpscope_backend::{GridId, Presence, gpus_are_idle};
+use warpscope_backend::host::{Cause, Tid, is_alive};
 
 use super::nan_hunt::{self, NanHunt};
-use super::stall::{LaunchCount, StallWatch};
-use crate::control::{Departure, Notice, Stop};
+use super::stall::StallCheck;
+use super::watched::{Left, News, Watched};
+use crate::Result;
+use crate::control::{Departure, Stop};
 use crate::inspect::Target;
 use crate::job::{Event, Job};
 use crate::tools::examine::{Options, Outcome};
-use crate::tools::launch::send;
-use crate::tools::report::{Process, measure_liveness};
-use crate::{Error, Result};
-
-/// The kernels of a graph keep their ids, so one that is seen again gets this long to end.
-const LAST_CHANCE: Duration = Duration::from_millis(100);
-
-pub enum News {
-    /// Or a NaN.
-    Fault,
-    /// With the monitor's number, and whether the stall has begun or is over.
-    Stall(usize, bool),
-    Notice(Tid, Notice),
-    /// With the monitor's number, since a PID comes back when a process runs another CUDA program. After an error
-    /// the process runs on unwatched.
-    Gone(usize, Option<anyhow::Error>),
-}
+use crate::tools::report::Process;
 
 #[derive(Clone, Copy)]
 pub enum Afterwards {
@@ -72,12 +56,11 @@ impl Monitor {
         let (number, (orders, inbox)) = (COUNT.fetch_add(1, Ordering::Relaxed), unbounded_channel());
         let thread = std::thread::spawn(move || {
             let watching = async {
-                let hunts = hunt.is_some();
+                let stall = stall.map(|limit| Chore::Stall(StallCheck::new(limit, pid)));
+                let chore = stall.or(hunt.is_some().then_some(Chore::NanHunt));
                 let job = greet(pid, UnixStream::from_std(socket)?, hunt).await?;
-                let stall = stall.map(|limit| (StallWatch::new(limit, Instant::now()), LaunchCount::of(pid)));
-                let mut watcher =
-                    Watcher { job, pid, number, stall, hunts, is_taken: false, orders: inbox, news: &news };
-                anyhow::Ok(watcher.watch().await?)
+                let watched = Watched { job, pid, number, news: news.clone() };
+                anyhow::Ok(Watcher { watched, chore, orders: inbox }.watch().await?)
             };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(watching));
@@ -115,164 +98,111 @@ async fn greet(pid: Tid, mut socket: UnixStream, hunt: Option<NanHunt>) -> anyho
     Ok(job)
 }
 
-struct Watcher<'n> {
-    job: Job,
-    pid: Tid,
-    number: usize,
-    stall: Option<(StallWatch, LaunchCount)>,
-    /// For NaNs.
-    hunts: bool,
-    /// A fault was found just as the process was to be handed back.
-    is_taken: bool,
-    orders: UnboundedReceiver<Order>,
-    news: &'n UnboundedSender<News>,
+/// What is done at intervals while a process runs.
+enum Chore {
+    Stall(StallCheck),
+    NanHunt,
 }
 
-impl Watcher<'_> {
-    fn tell(&self, news: News) {
-        let _ = self.news.send(news);
+impl Chore {
+    /// Never ends without a chore.
+    async fn next(chore: &mut Option<Self>) -> &mut Self {
+        let Some(chore) = chore else { return std::future::pending().await };
+        tokio::time::sleep(match chore {
+            Self::Stall(check) => check.period(),
+            Self::NanHunt => nan_hunt::PERIOD,
+        })
+        .await;
+        chore
     }
 
+    fn run(&mut self, watched: &mut Watched) -> Result<Left> {
+        match self {
+            Self::Stall(check) => check.run(watched),
+            Self::NanHunt => nan_hunt::come_or_go(watched),
+        }
+    }
+}
+
+struct Watcher {
+    watched: Watched,
+    chore: Option<Chore>,
+    orders: UnboundedReceiver<Order>,
+}
+
+impl Watcher {
     async fn watch(&mut self) -> Result<()> {
         while let Some(Order { options, process, afterwards, answer }) = self.next_order().await? {
-            let was_monitored = self.job.process.is_monitored();
+            let watched = &mut self.watched;
+            let was_monitored = watched.job.process.is_monitored();
             let refusal =
-                if was_monitored { self.job.process.take_over() } else { self.job.process.halt() }.err();
-            let outcome = options.examine(&mut self.job, process, refusal);
-            if outcome.report.is_none() && !self.has_faulted() && self.job.machine().host_has_ended() {
+                if was_monitored { watched.job.process.take_over() } else { watched.job.process.halt() }
+                    .err();
+            let outcome = options.examine(&mut watched.job, process, refusal);
+            if outcome.report.is_none() && !watched.has_faulted() && watched.job.machine().host_has_ended() {
                 return Ok(());
             }
             let shows_fault =
                 outcome.report.as_ref().is_some_and(|report| report.fault.is_some() || report.nan.is_some());
             let goes_on = match afterwards {
                 _ if shows_fault => Ok(false),
-                Afterwards::GoOn(signal) if was_monitored => self.let_it_run(signal),
-                Afterwards::GoOn(_) if self.hunts && !self.has_faulted() => {
-                    nan_hunt::run_on(&mut self.job).map(|()| true)
+                Afterwards::GoOn(signal) if was_monitored => {
+                    watched.hand_back(signal).map(|it| it == Left::Running)
+                }
+                Afterwards::GoOn(_)
+                    if matches!(self.chore, Some(Chore::NanHunt)) && !watched.has_faulted() =>
+                {
+                    nan_hunt::run_on(&mut watched.job).map(|()| true)
                 }
                 _ => Ok(false),
             };
-            let _ = answer.send((outcome, shows_fault || self.has_faulted()));
+            let _ = answer.send((outcome, shows_fault || watched.has_faulted()));
             if !goes_on? {
                 // Its peers must not see it die while they are examined.
                 self.orders.recv().await;
                 break;
             }
         }
-        self.leave(Departure::Kill);
+        self.watched.leave(Departure::Kill);
         Ok(())
-    }
-
-    fn leave(&mut self, how: Departure) {
-        let notices = self.job.leave(how).into_iter().filter(Notice::is_of_watched_kernels);
-        notices.for_each(|notice| self.tell(News::Notice(self.pid, notice)));
-    }
-
-    fn has_faulted(&self) -> bool {
-        !self.job.process.past_faults().is_empty()
-    }
-
-    /// False if it has faulted, and so stays.
-    fn let_it_run(&mut self, signal: Option<Signal>) -> Result<bool> {
-        for notice in self.job.leave(Departure::HandBack { is_after_signal: signal.is_some() }) {
-            match notice {
-                Notice::Failed(_, error @ (Error::Worker(_) | Error::DriverHung { .. })) => {
-                    // The worker may have been holding it back.
-                    signal.into_iter().for_each(|signal| send(vec![self.pid], signal));
-                    return Err(error);
-                }
-                Notice::Failed(_, error) if self.job.machine().host().is_none_or(|host| host.has_ended()) => {
-                    return Err(error);
-                }
-                notice => self.tell(News::Notice(self.pid, notice)),
-            }
-        }
-        Ok(!self.has_faulted())
     }
 
     /// `None` once the process or the job has ended.
     async fn next_order(&mut self) -> Result<Option<Order>> {
+        let watched = &mut self.watched;
         loop {
-            let period = self
-                .stall
-                .as_ref()
-                .map(|(watch, _)| watch.period())
-                .or(self.hunts.then_some(nan_hunt::PERIOD));
             let event = tokio::select! {
                 biased;
-                event = self.job.next_event() => event,
+                event = watched.job.next_event() => event,
                 order = self.orders.recv() => return Ok(order),
-                () = tokio::time::sleep(period.unwrap_or_default()), if period.is_some() => {
-                    if self.hunts { self.come_or_go() } else { self.check_for_stall() }?;
-                    if !self.is_taken {
-                        continue;
-                    }
-                    Event::Stopped(Stop::FaultAnnounced)
-                }
+                chore = Chore::next(&mut self.chore) => match chore.run(watched)? {
+                    Left::Running => continue,
+                    Left::AtFault => Event::Stopped(Stop::FaultAnnounced),
+                },
             };
             match event {
                 Event::Stopped(Stop::Exited(_)) => return Ok(None),
                 // It has become another program.
                 Event::Stopped(Stop::Host(_, Cause::Exec(_))) => {
-                    self.leave(Departure::Detach);
+                    watched.leave(Departure::Detach);
                     return Ok(None);
                 }
-                Event::Stopped(stop) if nan_hunt::is_over_at(&stop, &self.job) => {
-                    self.tell(News::Fault);
+                Event::Stopped(stop) if nan_hunt::is_over_at(&stop, &watched.job) => {
+                    watched.tell(News::Fault);
                     return Ok(self.orders.recv().await);
                 }
                 Event::Stopped(Stop::Failed(error) | Stop::Lost(error) | Stop::GpuUnusable(_, error)) => {
                     return Err(error);
                 }
-                Event::Stopped(stop) if !self.job.process.is_monitored() => {
+                Event::Stopped(stop) if !watched.job.process.is_monitored() => {
                     match tokio::time::timeout(nan_hunt::pause_after(&stop), self.orders.recv()).await {
                         Ok(order) => return Ok(order),
-                        Err(_) => nan_hunt::run_on(&mut self.job)?,
+                        Err(_) => nan_hunt::run_on(&mut watched.job)?,
                     }
                 }
-                Event::Notice(notice) => self.tell(News::Notice(self.pid, notice)),
+                Event::Notice(notice) => watched.pass_on(notice),
                 _ => {}
             }
         }
-    }
-
-    fn come_or_go(&mut self) -> Result<()> {
-        match &mut self.job.process {
-            process if process.is_calling() => nan_hunt::answer_call(&mut self.job),
-            process if !process.is_dismissing() => Ok(()),
-            process if !process.can_all_stubs_ring() => process.announce(Presence::Staying),
-            _ => {
-                self.is_taken = !self.let_it_run(None)?;
-                self.job.process.announce(Presence::Away)
-            }
-        }
-    }
-
-    fn check_for_stall(&mut self) -> Result<()> {
-        let Some((mut watch, mut count)) = self.stall.take() else { return Ok(()) };
-        if watch.note_launches(count.read(), Instant::now()) {
-            self.tell(News::Stall(self.number, false));
-        }
-        if watch.wants_look(Instant::now()) && has_context(self.pid) && !gpus_are_idle() {
-            let grids = self.job.process.take_over().and_then(|()| self.lasting_grids(&watch));
-            self.is_taken = matches!(self.job.machine().fault(), Ok(Some(_))) || !self.let_it_run(None)?;
-            let grids = grids.unwrap_or_else(|error| {
-                self.tell(News::Notice(self.pid, Notice::Failed("looking for a stall", error)));
-                BTreeSet::new()
-            });
-            if watch.note_look(grids, Instant::now()) && !self.is_taken {
-                self.tell(News::Stall(self.number, true));
-            }
-        }
-        self.stall = Some((watch, count));
-        Ok(())
-    }
-
-    fn lasting_grids(&mut self, watch: &StallWatch) -> Result<BTreeSet<GridId>> {
-        let grids = |job: &Job| job.machine().kernels().map(BTreeSet::from_iter);
-        if watch.would_be_stall(&grids(&self.job)?) {
-            measure_liveness(&mut self.job, LAST_CHANCE, &mut Vec::new())?;
-        }
-        grids(&self.job)
     }
 }

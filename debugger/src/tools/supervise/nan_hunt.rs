@@ -6,16 +6,15 @@ use nix::libc::SIGTRAP;
 use warpscope_backend::Presence;
 use warpscope_backend::host::{Cause, Signal};
 
+use super::watched::{Left, Watched};
 use crate::Result;
 use crate::control::{KernelChoice, NanStops, Settings, Stop};
 use crate::job::Job;
-use crate::tools::launch::REQUESTS_TO_END;
 use crate::tools::patching::Patching;
 use crate::tools::report::report;
 
 /// Between two looks at what the process asks for.
 pub const PERIOD: Duration = Duration::from_millis(20);
-const HOLD_FOR_A_REPORT: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct NanHunt {
@@ -33,26 +32,36 @@ impl NanHunt {
     }
 }
 
-fn is_request_to_end(signal: Signal) -> bool {
-    REQUESTS_TO_END.iter().any(|&it| it as i32 == signal.0)
-}
-
-/// Whoever has sent such a signal to the whole job may want a report first.
 pub fn pause_after(stop: &Stop) -> Duration {
-    let is_to_end = matches!(*stop, Stop::Host(_, Cause::Signal(signal)) if is_request_to_end(signal));
-    if is_to_end { HOLD_FOR_A_REPORT } else { Duration::ZERO }
+    match stop {
+        Stop::Host(_, Cause::Signal(signal)) if signal.is_request_to_end() => Signal::HOLD_FOR_A_REPORT,
+        _ => Duration::ZERO,
+    }
 }
 
 /// Under the debugger.
 pub fn run_on(job: &mut Job) -> Result<()> {
-    job.pass_signals((1..=64).map(Signal).filter(|&it| it.0 != SIGTRAP && !is_request_to_end(it)).collect())?;
+    job.pass_signals(
+        (1..=64).map(Signal).filter(|&it| it.0 != SIGTRAP && !it.is_request_to_end()).collect(),
+    )?;
     job.resume(job.onwards())
 }
 
-pub fn answer_call(job: &mut Job) -> Result<()> {
-    job.process.take_over()?;
-    run_on(job)?;
-    job.process.announce(Presence::WouldLeave)
+pub fn come_or_go(watched: &mut Watched) -> Result<Left> {
+    let (process, mut left) = (&mut watched.job.process, Left::Running);
+    let presence = if process.is_calling() {
+        process.take_over()?;
+        run_on(&mut watched.job)?;
+        Presence::WouldLeave
+    } else if !process.is_dismissing() {
+        return Ok(left);
+    } else if process.can_all_stubs_ring() {
+        left = watched.hand_back(None)?;
+        Presence::Away
+    } else {
+        Presence::Staying
+    };
+    watched.job.process.announce(presence).map(|()| left)
 }
 
 pub fn is_over_at(stop: &Stop, job: &Job) -> bool {

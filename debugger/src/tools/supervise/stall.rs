@@ -8,24 +8,73 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use warpscope_backend::GridId;
-use warpscope_backend::host::{Tid, mapped_files};
+use warpscope_backend::host::{Tid, has_context, mapped_files};
+use warpscope_backend::{GridId, gpus_are_idle};
+
+use super::watched::{Left, News, Watched};
+use crate::Result;
+use crate::control::Notice;
+use crate::job::Job;
+use crate::tools::report::measure_liveness;
 
 const MAPPING: &str = "/memfd:warpscope-launches";
+/// The kernels of a graph keep their ids, so one that is seen again gets this long to end.
+const LAST_CHANCE: Duration = Duration::from_millis(100);
+
+pub struct StallCheck {
+    watch: StallWatch,
+    count: LaunchCount,
+}
+
+impl StallCheck {
+    pub fn new(limit: Duration, pid: Tid) -> Self {
+        Self { watch: StallWatch::new(limit, Instant::now()), count: LaunchCount { pid, address: None } }
+    }
+
+    pub fn period(&self) -> Duration {
+        (self.watch.limit / 20).clamp(Duration::from_millis(10), Duration::from_secs(5))
+    }
+
+    pub fn run(&mut self, watched: &mut Watched) -> Result<Left> {
+        if self.watch.note_launches(self.count.read(), Instant::now()) {
+            watched.tell(News::Stall(watched.number, false));
+        }
+        if !self.watch.wants_look(Instant::now()) || !has_context(watched.pid) || gpus_are_idle() {
+            return Ok(Left::Running);
+        }
+        let grids = watched.job.process.take_over().and_then(|()| self.lasting_grids(&mut watched.job));
+        let left = match watched.job.machine().fault() {
+            Ok(Some(_)) => Left::AtFault,
+            _ => watched.hand_back(None)?,
+        };
+        let grids = grids.unwrap_or_else(|error| {
+            watched.pass_on(Notice::Failed("looking for a stall", error));
+            BTreeSet::new()
+        });
+        if self.watch.note_look(grids, Instant::now()) && left == Left::Running {
+            watched.tell(News::Stall(watched.number, true));
+        }
+        Ok(left)
+    }
+
+    fn lasting_grids(&self, job: &mut Job) -> Result<BTreeSet<GridId>> {
+        let grids = |job: &Job| job.machine().kernels().map(BTreeSet::from_iter);
+        if self.watch.would_be_stall(&grids(job)?) {
+            measure_liveness(job, LAST_CHANCE, &mut Vec::new())?;
+        }
+        grids(job)
+    }
+}
 
 /// Our library in the process counts them.
-pub struct LaunchCount {
+struct LaunchCount {
     pid: Tid,
     address: Option<u64>,
 }
 
 impl LaunchCount {
-    pub fn of(pid: Tid) -> Self {
-        Self { pid, address: None }
-    }
-
     /// `None` before the first launch.
-    pub fn read(&mut self) -> Option<u64> {
+    fn read(&mut self) -> Option<u64> {
         let find = || {
             mapped_files(self.pid).ok()?.into_iter().find(|it| it.path.to_string_lossy().starts_with(MAPPING))
         };
@@ -36,7 +85,7 @@ impl LaunchCount {
     }
 }
 
-pub struct StallWatch<Grid = GridId> {
+struct StallWatch<Grid = GridId> {
     limit: Duration,
     /// How long the host may launch nothing before the first look.
     patience: Duration,
@@ -48,16 +97,12 @@ pub struct StallWatch<Grid = GridId> {
 }
 
 impl<Grid: Ord> StallWatch<Grid> {
-    pub fn new(limit: Duration, now: Instant) -> Self {
+    fn new(limit: Duration, now: Instant) -> Self {
         Self { limit, patience: limit / 4, launches: None, next_look: now.checked_add(limit / 4), seen: None }
     }
 
-    pub fn period(&self) -> Duration {
-        (self.limit / 20).clamp(Duration::from_millis(10), Duration::from_secs(5))
-    }
-
     /// True if they end a stall.
-    pub fn note_launches(&mut self, launches: Option<u64>, now: Instant) -> bool {
+    fn note_launches(&mut self, launches: Option<u64>, now: Instant) -> bool {
         if std::mem::replace(&mut self.launches, launches) == launches {
             return false;
         }
@@ -68,16 +113,16 @@ impl<Grid: Ord> StallWatch<Grid> {
         std::mem::replace(&mut self.next_look, now.checked_add(self.patience)).is_none()
     }
 
-    pub fn wants_look(&self, now: Instant) -> bool {
+    fn wants_look(&self, now: Instant) -> bool {
         self.next_look.is_some_and(|time| time <= now)
     }
 
-    pub fn would_be_stall(&self, grids: &BTreeSet<Grid>) -> bool {
+    fn would_be_stall(&self, grids: &BTreeSet<Grid>) -> bool {
         self.seen.as_ref().is_some_and(|seen| !seen.is_empty() && seen.is_subset(grids))
     }
 
     /// `now` is when the process runs again. True if it is a stall.
-    pub fn note_look(&mut self, grids: BTreeSet<Grid>, now: Instant) -> bool {
+    fn note_look(&mut self, grids: BTreeSet<Grid>, now: Instant) -> bool {
         let is_stall = self.would_be_stall(&grids);
         (self.next_look, self.seen) = (now.checked_add(self.limit).filter(|_| !is_stall), Some(grids));
         is_stall
