@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt::{Display, Formatter, Result};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use crate::python::{self, Frame, Instruction};
@@ -17,12 +17,19 @@ const LONGEST_FILE: usize = 250;
 const LONGEST_FUNCTION: usize = 60;
 const MOST_LINES: usize = 4096;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Origin {
     /// A hash of the rest.
     id: u64,
     /// A line of Python, or return addresses, the innermost first, whose lines a report looks up.
     json: Option<Arc<str>>,
+}
+
+/// Each launch looks its origin up, so the text is not hashed again.
+impl Hash for Origin {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
 }
 
 struct Line {

@@ -226,12 +226,14 @@ impl Live {
         }
     }
 
-    fn shown_pc(&self, lane: LaneId, pc: Pc) -> Result<Pc> {
+    /// `ticket` is the lane's, if it has been read already.
+    fn shown_pc(&self, lane: LaneId, pc: Pc, ticket: Option<Ticket>) -> Result<Pc> {
         let find =
             |pc| self.patches.borrow().find((lane.warp.device, pc)).map(|(whereabouts, _)| whereabouts);
         let whereabouts = match find(pc) {
             Some(Whereabouts::Landed(arena)) => {
-                find(Pc(arena + Ticket(self.read_stack(lane, Ticket::HOME)?).offset()))
+                let read = || self.read_stack(lane, Ticket::HOME).map(Ticket);
+                find(Pc(arena + ticket.map_or_else(read, Ok)?.offset()))
             }
             other => other,
         };
@@ -244,17 +246,18 @@ impl Live {
 
     fn shown_warp(&self, warp: &Warp) -> Result<Warp> {
         let (mut shown, mut last) = (warp.clone(), None);
+        let ticket =
+            (warp.is_broken && self.is_at_landing(warp)).then(|| self.ticket_of(warp)).transpose()?;
         for index in warp.valid.iter() {
             // Active lanes have come the same way.
             let key = (warp.pcs[index as usize], warp.active.contains(index).then_some(()).ok_or(index));
             let known = last.filter(|(other, _)| *other == key).map(|(_, pc)| Ok(pc));
-            let pc = known.unwrap_or_else(|| self.shown_pc(LaneId { warp: warp.id, index }, key.0))?;
+            let (lane, ticket) = (LaneId { warp: warp.id, index }, ticket.filter(|_| index == warp.leader()));
+            let pc = known.unwrap_or_else(|| self.shown_pc(lane, key.0, ticket))?;
             (shown.pcs[index as usize], last) = (pc, Some((key, pc)));
         }
-        if warp.is_broken && self.is_at_landing(warp) {
-            // A resume can have left it there, and that is no new hit.
-            shown.is_broken = !self.ticket_of(warp)?.is_stamped();
-        }
+        // A resume can have left it there, and that is no new hit.
+        shown.is_broken &= !ticket.is_some_and(Ticket::is_stamped);
         if let Some(pc) = shown.fault.as_mut().and_then(|fault| fault.pc.as_mut()) {
             *pc = self.site_of_fault(warp.id.device, *pc);
         }

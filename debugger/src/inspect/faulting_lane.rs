@@ -93,7 +93,7 @@ impl Noted {
     }
 
     fn flaw_of(&self, one: &Suspect) -> Option<Flaw> {
-        let address = u64::from_str_radix(self.address.strip_prefix("0x")?, 16).ok()?;
+        let address = leading_address(&self.address)?;
         let is_as_bad = match (one.memory, &*self.space) {
             (Memory::Global, "global") => address / PAGE == one.address / PAGE,
             (Memory::Shared(_), "shared") => one.address & SHARED_OFFSET >= address & SHARED_OFFSET,
@@ -361,4 +361,9 @@ impl Lane<'_> {
 /// The driver allocates near the top of the address space, far above any size or count.
 pub(crate) fn looks_like_pointer(word: u64) -> bool {
     (1 << 40..MAPPABLE.end).contains(&word)
+}
+
+/// Of a value as a report words it, such as `0x7f20 <table>`.
+pub(crate) fn leading_address(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.strip_prefix("0x")?.split(' ').next()?, 16).ok()
 }

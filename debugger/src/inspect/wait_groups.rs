@@ -81,9 +81,21 @@ type Key = (Vec<SourceLocation>, Activity, Option<Loop>, Option<Collective>);
 /// With the instruction that tests an mbarrier.
 type NamedLoop = (Vec<SourceLocation>, Loop, Option<CodeAddress>);
 
+/// Of the functions that have been asked for. Many groups of warps stand in one.
+#[derive(Default)]
+pub(crate) struct FlowGraphs(HashMap<CodeAddress, FlowGraph>);
+
+impl FlowGraphs {
+    pub fn around(&mut self, cubin: &Cubin, at: CodeAddress) -> Option<&FlowGraph> {
+        let function = cubin.function_at(at.offset)?;
+        let start = CodeAddress { offset: function.range.start, ..at };
+        Some(self.0.entry(start).or_insert_with(|| cubin.flow_graph(function)))
+    }
+}
+
 #[derive(Default)]
 struct Classifier {
-    graphs: HashMap<CodeAddress, Rc<FlowGraph>>,
+    graphs: FlowGraphs,
     /// By their first instruction and their size. Warps stand all over a loop, and naming it takes as long as it is.
     loops: HashMap<(CodeAddress, usize), NamedLoop>,
     known: HashMap<Situation, (Rc<Key>, Option<CodeAddress>)>,
@@ -154,17 +166,12 @@ impl Classifier {
     fn loop_at(&mut self, frame: &Frame, at: CodeAddress) -> Option<NamedLoop> {
         let machine = frame.lane.machine;
         let cubin = machine.program.cubin(at.cubin)?;
-        let function = cubin.function_at(at.offset)?;
-        let in_cubin = |offset| CodeAddress { offset, ..at };
-        let graph = self
-            .graphs
-            .entry(in_cubin(function.range.start))
-            .or_insert_with(|| cubin.flow_graph(function).into());
+        let graph = self.graphs.around(&cubin, at)?;
         let body = graph.innermost_loop(at.offset.aligned())?;
         let branch = graph.branch_into(&body);
         let mut earlier = std::iter::successors(branch, |&pc| graph.only_predecessor(pc)).take(LONGEST_WAIT);
         let first_try = earlier.find(|&pc| cubin.instruction(pc).is_some_and(|it| it.is_mbarrier_test()));
-        let start = in_cubin(*body.first()?);
+        let start = CodeAddress { offset: *body.first()?, ..at };
         let known = self.loops.entry((start, body.len()));
         Some(
             known

@@ -5,6 +5,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use crate::abi::NOT_READY;
 use crate::driver::calls;
 use crate::sys::PerProcess;
 
@@ -20,7 +21,6 @@ calls! {
 }
 
 fn is_busy(stream: u64) -> bool {
-    const NOT_READY: u32 = 600;
     query(stream) == NOT_READY
 }
 

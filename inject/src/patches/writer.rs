@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::abi::NOT_READY;
 use crate::contexts::{self, Identity, asked, await_stream, done, query_event};
 use crate::driver::calls;
 
@@ -58,7 +59,6 @@ pub struct Writer {
 impl Writer {
     /// False if it takes too long, or the context has failed.
     pub fn await_idleness(&mut self, context: Identity) -> bool {
-        const NOT_READY: u32 = 600;
         let Some(fence) = context.fence(&mut self.spare_events) else { return false };
         self.spare_events.extend(fence);
         let mut statuses = (0..PAUSES.0).map(|round| {

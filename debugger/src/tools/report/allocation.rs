@@ -10,7 +10,7 @@ use super::history::milliseconds_between;
 use super::model::{BadAccess, Distance, Location, Pointee, Report, Variable};
 use super::origin::OriginId;
 use super::text::{row, source};
-use crate::inspect::{Certainty, Flaw, GuardedSlot, Machine};
+use crate::inspect::{Certainty, Flaw, GuardedSlot, Machine, leading_address};
 use crate::program::{counted, with_commas};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -92,10 +92,6 @@ impl Span {
     }
 }
 
-pub(super) fn pointer(text: &str) -> Option<u64> {
-    u64::from_str_radix(text.strip_prefix("0x")?.split(' ').next()?, 16).ok()
-}
-
 pub(super) struct Ledger<'a> {
     pub spans: Vec<Span>,
     pub now: u64,
@@ -116,7 +112,7 @@ impl Ledger<'_> {
     }
 
     fn around(&self, value: Option<&str>) -> Option<(&Span, u64)> {
-        let address = pointer(value?)?;
+        let address = leading_address(value?)?;
         Some((self.nearest(address).filter(|span| span.distance(address) == 0)?, address))
     }
 

@@ -2,9 +2,8 @@
 
 use warpscope_backend::Memory;
 
-use super::allocation::pointer;
 use super::model::{BadAccess, Cause, Fault, Kernel, Location, Parameter, Pointee, Report};
-use crate::inspect::{Flaw, Lane, STACK_POINTER, USUAL_SHARED, general};
+use crate::inspect::{Flaw, Lane, STACK_POINTER, USUAL_SHARED, general, leading_address};
 use crate::program::{counted, with_commas};
 
 /// No GPU gives a block more, so a greater offset is a bad index whatever the launch gave.
@@ -32,7 +31,7 @@ fn host_pointer(report: &Report, argument: &Parameter, subject: &str) -> Option<
     const GPU_ALIGNMENT: u64 = 512;
     let allocation = report.history.as_ref().and_then(|history| history.allocation.as_ref());
     allocation.is_none_or(|it| it.freed.is_none() || !it.holds_address()).then_some(())?;
-    let address = argument.value.as_deref().and_then(pointer);
+    let address = argument.value.as_deref().and_then(leading_address);
     let doubt = if report.history.is_none() && address.is_some_and(|it| it.is_multiple_of(GPU_ALIGNMENT)) {
         " It is aligned like GPU memory, so it may have been freed, and its addresses used again. --history tells."
     } else {

@@ -9,7 +9,7 @@ use super::model::*;
 use super::neighbour::neighbour_of;
 use super::tensor_map::TensorAccess;
 use crate::Result;
-use crate::inspect::{Certainty, FaultingAccess, Finding, Flaw, Lane, Machine, Overrun};
+use crate::inspect::{Certainty, FaultingAccess, Finding, Flaw, Lane, Machine, Overrun, leading_address};
 
 /// Farther from mapped memory than this, an address has nothing to do with it.
 const NEARBY: u64 = 1 << 30;
@@ -102,7 +102,7 @@ impl Fault {
 
 impl BadAccess {
     pub(super) fn address(&self) -> Option<u64> {
-        u64::from_str_radix(self.address.strip_prefix("0x")?, 16).ok()
+        leading_address(&self.address)
     }
 }
 

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use warpscope_backend::host::Signal;
-use warpscope_backend::{Dim3, GridId, Pc, RegisterFile};
+use warpscope_backend::{Dim3, GridId, Module, Pc, RegisterFile};
 use warpscope_cubin::short_name;
 
 use super::model::{Liveness, Verdict};
 use super::nccl::is_nccls;
 use crate::control::{Resume, Stop};
-use crate::inspect::{Frame, Lane, Machine};
+use crate::inspect::{FlowGraphs, Frame, Lane, Machine};
 use crate::job::{Event, Job};
 use crate::program::{CodeAddress, SourceLocation};
 use crate::{Error, Result};
@@ -35,17 +35,17 @@ struct Look {
     loops: Vec<Vec<(WarpName, Pc, Vec<u32>)>>,
 }
 
-fn outermost_loop(lane: &Lane) -> Result<Option<CodeAddress>> {
+fn outermost_loop(lane: &Lane, graphs: &mut FlowGraphs) -> Result<Option<CodeAddress>> {
     let around = |at: CodeAddress| {
         let cubin = lane.machine.program.cubin(at.cubin)?;
-        let offset = cubin.flow_graph(cubin.function_at(at.offset)?).outermost_loop(at.offset.aligned())?;
+        let offset = graphs.around(&cubin, at)?.outermost_loop(at.offset.aligned())?;
         Some(CodeAddress { offset, ..at })
     };
     Ok(lane.frames()?.iter().rev().filter_map(Frame::position).find_map(around))
 }
 
 fn look(machine: &Machine) -> Result<Look> {
-    let mut look = Look::default();
+    let (mut look, mut graphs) = (Look::default(), FlowGraphs::default());
     for wait_group in machine.wait_groups()? {
         let name = |warp: &warpscope_backend::Warp| (warp.grid, warp.block, warp.first_thread);
         let (group, mut witnesses) = (&wait_group.group, Vec::new());
@@ -56,7 +56,7 @@ fn look(machine: &Machine) -> Result<Look> {
             continue;
         }
         look.places.extend(group.members.iter().map(|(warp, _)| (name(warp), group.places[0].clone())));
-        let orbit = outermost_loop(&leader)?.ok_or(group.places[0].clone());
+        let orbit = outermost_loop(&leader, &mut graphs)?.ok_or(group.places[0].clone());
         look.orbits.extend(group.members.iter().map(|(warp, _)| (name(warp), orbit.clone())));
         if wait_group.repeats.is_some_and(|repeats| !repeats.is_polling) {
             for (warp, _) in group.members.iter().take(WITNESSES) {
@@ -107,21 +107,29 @@ fn let_run(
     Ok((milliseconds, has_launched))
 }
 
-/// Reading NCCL's code takes longer than the usual interval, and its launches can be compared without it. So a GPU
-/// that has only such large code runs meanwhile. `None` unless it turns out to wait in collectives.
-fn waits_in_collectives(job: &mut Job, time: Duration, notes: &mut Vec<String>) -> Result<Option<Liveness>> {
-    let (grids, gpu) = (BTreeSet::from_iter(job.machine().kernels()?), job.machine().gpu());
+/// The kernels that run and their modules, unless there is none or a small one.
+fn only_in_large_modules(machine: &Machine) -> Result<Option<(BTreeSet<GridId>, Vec<Module>)>> {
+    let (grids, gpu) = (BTreeSet::from_iter(machine.kernels()?), machine.gpu());
     let in_use: BTreeSet<_> = grids.iter().map(|&it| Ok(gpu.grid(it)?.module)).collect::<Result<_>>()?;
     let modules = Vec::from_iter(gpu.modules().into_iter().filter(|it| in_use.contains(&it.id)));
-    if modules.is_empty() || modules.iter().any(|it| it.size < LARGE_MODULE) {
-        return Ok(None);
-    }
+    let are_large = !modules.is_empty() && modules.iter().all(|it| it.size >= LARGE_MODULE);
+    Ok(are_large.then_some((grids, modules)))
+}
+
+/// Reading NCCL's code takes longer than the usual interval, and its launches can be compared without it. So a GPU
+/// that has only such large code runs meanwhile. `None` unless it turns out to wait in collectives.
+fn waits_in_collectives(
+    job: &mut Job,
+    (grids, modules): (&BTreeSet<GridId>, &[Module]),
+    time: Duration,
+    notes: &mut Vec<String>,
+) -> Result<Option<Liveness>> {
     let read = |machine: &Machine| {
         modules.iter().for_each(|&it| _ = machine.cubin_of(it).and(machine.placed(it.id, |_, _| Some(()))))
     };
     let (milliseconds, _) = let_run(job, (time, false), notes, read)?;
     let after = look(job.machine())?;
-    let waits = after.places.is_empty() && after.collectives == grids;
+    let waits = after.places.is_empty() && after.collectives == *grids;
     Ok(waits.then_some(Liveness { verdict: Verdict::Waiting, milliseconds }))
 }
 
@@ -129,9 +137,14 @@ fn waits_in_collectives(job: &mut Job, time: Duration, notes: &mut Vec<String>) 
 /// of goes to `notes`.
 pub fn measure_liveness(job: &mut Job, time: Duration, notes: &mut Vec<String>) -> Result<Option<Liveness>> {
     let has_faulted = |job: &Job| job.machine().fault().map(|fault| fault.is_some());
-    let waiting = if has_faulted(job)? { None } else { waits_in_collectives(job, time, notes)? };
-    if waiting.is_some() || has_faulted(job)? {
-        return Ok(waiting);
+    if has_faulted(job)? {
+        return Ok(None);
+    }
+    if let Some((grids, modules)) = only_in_large_modules(job.machine())? {
+        let waiting = waits_in_collectives(job, (&grids, &modules), time, notes)?;
+        if waiting.is_some() || has_faulted(job)? {
+            return Ok(waiting);
+        }
     }
     let before = look(job.machine())?;
     // Short kernels end while the host is stopped, so a busy job's GPU looks idle but for its launches.
