@@ -13,7 +13,7 @@ fn run_bug(name: &str, nvcc_flags: &str, flags: &[&str]) -> Transcript {
 fn crashes_get_their_answers() {
     for (name, expected) in [
         ("padded_points", "absorb\nblock (15,0,0) thread (4,0,0)\n[3205] = 1065353216"),
-        ("nan_sample", "sample\nblock (5,0,0) thread (0,0,0)"),
+        ("nan_sample", "sample\nblock (5,0,0) thread (0,0,0)$\n= 2147483647"),
         ("host_vtable", "respond\nhost memory\ncomputed from ((long *)param0)[0]"),
         ("device_heap", "nearest\nstore of 4 bytes\na null pointer"),
         ("argument_values", "twice\nparam0 = 0x3f8000003f800000 (not mapped)"),
@@ -37,4 +37,11 @@ fn hangs_get_their_answers() {
     run(&stall, &["python3", &format!("{WORKLOADS}/../bugs/nan_run.py")])
         .has("block (5,0,0) thread (60,0,0)")
         .lacks("Making progress");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_nan_in_the_padding_of_a_sum_gets_its_line() {
+    run(&["--nan"], &["python3", &format!("{WORKLOADS}/../bugs/masked_root.py")])
+        .has_in_order("Origin\nthe square root of -1.49\nmasked_root.py:12");
 }

@@ -59,6 +59,18 @@ fn a_nan_in_a_vector_and_one_that_was_read_are_told_apart() {
 
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
+fn a_nan_is_followed_through_shuffles_and_shared_memory() {
+    let (program, root) = (build("reduced", OPTIMIZED), "the square root of -4, in thread (21,0,0)");
+    for (kernel, tag, origin) in
+        [("sum", "root", root), ("mixed", "other", root), ("scaled", "scaled", "inf * 0")]
+    {
+        let place = format!("reduced.cu:{}", line_of("reduced.cu", tag));
+        hunt(&["--nan"], &[&program, kernel]).has_in_order(&format!("block (2,0,0)\n{origin},\n{place}"));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
 fn an_overflow_in_half_precision_is_an_infinity_only() {
     let program = build("halfnorm", OPTIMIZED);
     let [store, bug] = ["store", "bug"].map(|tag| format!("halfnorm.cu:{}", line_of("halfnorm.cu", tag)));

@@ -51,6 +51,25 @@ fn a_lane_that_has_exited_from_its_warp_is_still_named() {
 
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
+fn an_index_from_shared_memory_is_recomputed_unless_that_has_changed() {
+    let program = optimized_build("elected");
+    run(&[], &[&program, "staged"]).has_in_order(
+        "block (5,0,0) thread (0,0,0)$\n4,294,968,576 bytes above rows\nshared memory at\n= 1073741824",
+    );
+    run(&[], &[&program, "reused"]).has("block (5,0,0) thread (0,0,0)").lacks("below").lacks("-1073741824");
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn an_assertion_gives_its_own_comparison_or_none() {
+    let program = optimized_build("elected");
+    run(&[], &[&program, "checked"])
+        .has_in_order("choice < THREADS\nCompared   1073741824 with 64\nfrom shared memory");
+    run(&[], &[&program, "counted"]).has("slot < THREADS").lacks("Compared");
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
 fn a_rank_that_ends_beside_a_fault_stays_out_of_the_report() {
     // Rank 0 is done at about the time of rank 1's fault.
     let script = r#"FAULT=1 "$0" work 1 & "$0" work 0; wait"#;

@@ -1,13 +1,13 @@
 //! A cubin's instructions, decoded once for all the lanes that run them.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use super::detours::Detour;
 use crate::cubin::{CodeOffset, Cubin};
 use crate::register_map::Slot;
-use crate::sass::{Accesses, Cell, Flow, Instruction};
+use crate::sass::{AccessKind, Accesses, Cell, Flow, Instruction, Space};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Callee {
@@ -31,16 +31,36 @@ pub(super) struct Step {
     pub is_relocated: bool,
 }
 
+impl Step {
+    /// Whether it can change that kind of memory: by a store, or as a barrier behind which other warps do.
+    pub fn can_change(&self, space: Space) -> bool {
+        match self.accesses {
+            Accesses::One(access) => {
+                access.kind != AccessKind::Load && [space, Space::Generic].contains(&access.space)
+            }
+            Accesses::None => {
+                self.flow == Flow::Call
+                    || space == Space::Shared
+                        && matches!(self.flow, Flow::BlockBarrier { .. } | Flow::ClusterBarrier)
+            }
+            Accesses::Copy { .. } | Accesses::Unknown => space == Space::Shared,
+        }
+    }
+}
+
 pub(super) struct Code<'a> {
     pub cubin: &'a Cubin,
     steps: RefCell<HashMap<CodeOffset, Rc<Step>>>,
     /// By the branch, the goal and the lane's position.
     pub detours: RefCell<HashMap<[CodeOffset; 3], Rc<Detour>>>,
+    /// By the lane's position.
+    pub lasting_loads: RefCell<HashMap<CodeOffset, Rc<HashSet<CodeOffset>>>>,
 }
 
 impl<'a> Code<'a> {
     pub fn new(cubin: &'a Cubin) -> Self {
-        Self { cubin, steps: RefCell::default(), detours: RefCell::default() }
+        let (steps, detours, lasting_loads) = Default::default();
+        Self { cubin, steps, detours, lasting_loads }
     }
 
     pub fn at(&self, pc: CodeOffset) -> Option<Rc<Step>> {

@@ -24,10 +24,13 @@ pub(super) struct Detour {
     pub can_exit: bool,
 }
 
-type Edges = HashMap<CodeOffset, Vec<CodeOffset>>;
+pub(super) type Edges = HashMap<CodeOffset, Vec<CodeOffset>>;
 
 /// Whatever leads to one of `ends` in one step or more.
-fn leading_to(ends: impl IntoIterator<Item = CodeOffset>, predecessors: &Edges) -> HashSet<CodeOffset> {
+pub(super) fn leading_to(
+    ends: impl IntoIterator<Item = CodeOffset>,
+    predecessors: &Edges,
+) -> HashSet<CodeOffset> {
     let (mut found, mut open) = (HashSet::new(), Vec::from_iter(ends));
     while let Some(pc) = open.pop() {
         open.extend(predecessors.get(&pc).into_iter().flatten().filter(|&&from| found.insert(from)));

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::Oddity;
 use super::value::Value;
 use crate::cubin::CodeOffset;
 
@@ -10,8 +11,8 @@ pub(super) struct Exchange {
     /// Words of global memory. One that the warp has stored to no longer has the value that it read before.
     pub stored: HashSet<u64>,
     pub read: HashSet<u64>,
-    /// By the shuffle, how often the lane had run it before, and the lane.
-    pub offers: HashMap<(CodeOffset, u32, u32), Value>,
+    /// By the shuffle, how often the lane had run it before, and the lane. With the origin of a value that is not finite.
+    pub offers: HashMap<(CodeOffset, u32, u32), (Value, Option<Oddity>)>,
     pub wanted: HashSet<(CodeOffset, u32, u32)>,
     /// A result so far has used something stale, or has lacked something that is known now.
     pub is_outdated: bool,

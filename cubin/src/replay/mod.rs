@@ -10,6 +10,7 @@ mod detours;
 mod exchange;
 mod local;
 mod oddities;
+mod shared;
 mod slice;
 mod state;
 mod value;
@@ -88,10 +89,21 @@ pub struct Replay<'a> {
     /// The offsets of the kernel's pointer arguments.
     pointers: &'a [u32],
     exchange: RefCell<Exchange>,
+    is_second_try: bool,
 }
 
 impl<'a> Replay<'a> {
     pub fn new(cubin: &'a Cubin, warp: &'a dyn StoppedWarp, pointers: &'a [u32]) -> Self {
-        Self { code: Code::new(cubin), warp, pointers, exchange: RefCell::default() }
+        Self { code: Code::new(cubin), warp, pointers, exchange: RefCell::default(), is_second_try: false }
+    }
+
+    /// For when a walk from the entry has failed. Lanes then also read the shared memory that they have loaded since
+    /// their last barrier, and take the rounds that a reduction needs. `None` if neither can help lanes at `positions`.
+    ///
+    /// This is not the first try, since a race in shared memory would spoil a result that does not depend on it.
+    pub fn second_try(self, positions: impl IntoIterator<Item = CodeOffset>) -> Option<Self> {
+        let can_help = !self.exchange.borrow().wanted.is_empty()
+            || positions.into_iter().any(|position| !self.code.lasting_loads(position).is_empty());
+        can_help.then(|| Self { exchange: RefCell::default(), is_second_try: true, ..self })
     }
 }

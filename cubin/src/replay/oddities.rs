@@ -4,9 +4,10 @@ use super::{Load, Sources};
 use crate::cubin::CodeOffset;
 use crate::sass::Calculation;
 
-/// Where a lane has first met a number that is not finite.
+/// Where a warp has first met a number that is not finite.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Oddity {
+    pub lane: u32,
     pub pc: CodeOffset,
     pub calculation: Calculation,
     /// Where an operand that was like that already came from, if it is a load's and has not been changed.

@@ -7,25 +7,10 @@ use super::state::State;
 use super::{BadAddress, Replay};
 use crate::cubin::CodeOffset;
 use crate::loops::FlowGraph;
-use crate::sass::{AccessKind, Accesses, Cell, Flow, Space};
+use crate::sass::{Accesses, Cell, Space};
 
 /// How many instructions before the fault are looked at.
 const MAX_SLICE: usize = 256;
-
-/// Whether something can change that kind of memory: a store, or other warps behind a barrier.
-fn can_change(step: &Step, space: Space) -> bool {
-    match step.accesses {
-        Accesses::One(access) => {
-            access.kind != AccessKind::Load && [space, Space::Generic].contains(&access.space)
-        }
-        Accesses::None => {
-            step.flow == Flow::Call
-                || space == Space::Shared
-                    && matches!(step.flow, Flow::BlockBarrier { .. } | Flow::ClusterBarrier)
-        }
-        Accesses::Copy { .. } | Accesses::Unknown => space == Space::Shared,
-    }
-}
 
 impl State<'_> {
     /// From the state after `step` to that before it.
@@ -73,7 +58,6 @@ impl Replay<'_> {
         let before: Vec<_> = before.collect();
 
         let mut state = State::new(self, lane);
-        state.readable = &[];
         cells.iter().for_each(|&cell| state.set(cell, self.warp.register(lane, cell)));
         match way.is_single && since.iter().all(|(_, step)| step.callee.is_none()) {
             true => since.iter().rev().for_each(|(pc, step)| state.undo(*pc, step)),
@@ -89,7 +73,7 @@ impl Replay<'_> {
 
         for (index, ((pc, step), known)) in before.iter().zip(known).enumerate().rev() {
             let is_kept =
-                |space| !before[..index].iter().chain(&since).any(|(_, later)| can_change(later, space));
+                |space| !before[..index].iter().chain(&since).any(|(_, later)| later.can_change(space));
             state.readable = match step.accesses {
                 Accesses::One(access) if is_kept(access.space) => match access.space {
                     Space::Shared => &[Space::Shared],

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::code::Step;
 use super::detours::Effects;
 use super::local::Local;
-use super::value::{Latest, Lineage, Value};
+use super::value::{Latest, Lineage, OddityId, Value};
 use super::{BadAddress, Comparison, Load, Oddity, Replay, Sources, Story};
 use crate::cubin::CodeOffset;
 use crate::sass::{
@@ -74,7 +74,7 @@ impl Inputs for State<'_> {
 impl<'r> State<'r> {
     pub fn new(replay: &'r Replay<'r>, lane: u32) -> Self {
         let (local, loads, comparisons, used, decision) = Default::default();
-        let (cells, shuffles, readable) = (vec![None; 528], Some(HashMap::new()), &[Space::Global]);
+        let (cells, shuffles, readable) = (vec![None; 528], Some(HashMap::new()), &[]);
         Self {
             replay,
             lane,
@@ -133,7 +133,7 @@ impl<'r> State<'r> {
         own.is_estimate |= other.is_estimate;
         other.loads.0.into_iter().for_each(|load| own.loads.add(load));
         other.comparisons.0.into_iter().for_each(|comparison| own.comparisons.add(comparison));
-        own.oddities.add(other.oddities.0[0]);
+        own.oddity = own.oddity.max(other.oddity);
         *count += 1;
     }
 
@@ -156,8 +156,12 @@ impl<'r> State<'r> {
     /// Whether the lane runs the instruction, or takes the branch.
     pub fn decide(&mut self, step: &Step) -> Option<bool> {
         let (verdict, lineage) = self.tracing(|state| step.instruction.takes_effect(state));
-        if self.used.1 > 0 && step.flow != Flow::Next {
-            self.decision = if verdict.is_some() { lineage } else { Lineage::default() };
+        match verdict {
+            _ if step.flow == Flow::Next => {}
+            // An earlier branch must not pass for the one that has decided.
+            None => self.decision = Lineage::default(),
+            Some(_) if self.used.1 > 0 => self.decision = lineage,
+            Some(_) => {}
         }
         verdict
     }
@@ -250,8 +254,12 @@ impl<'r> State<'r> {
         let odd =
             calculations.into_iter().filter(|it| !it.result.is_finite()).max_by_key(|it| it.result.is_nan());
         match odd {
-            None => lineage.oddities = Latest::default(),
-            Some(calculation) if calculation.is_birth() || lineage.oddities.0 == [0] => {
+            None => lineage.oddity = None,
+            // An infinity does not explain a NaN that another operand has brought.
+            Some(calculation)
+                if calculation.is_birth()
+                    || lineage.oddity.is_none_or(|it| !it.is_nan && calculation.result.is_nan()) =>
+            {
                 let is_odd = |load: &&Load| {
                     let formats = [Real::Half, Real::BFloat16, Real::Float, Real::Double].into_iter();
                     formats
@@ -259,9 +267,8 @@ impl<'r> State<'r> {
                         .any(|it| !it.decode(load.value as u64).is_finite())
                 };
                 let inherited_from = lineage.loads.among(&self.loads).find(is_odd).copied();
-                let all = self.oddities.as_mut()?;
-                all.push(Oddity { pc, calculation, inherited_from });
-                lineage.oddities.add(all.len() as u32);
+                lineage.oddity =
+                    self.note_oddity(Oddity { lane: self.lane, pc, calculation, inherited_from });
             }
             Some(_) => {}
         }
@@ -274,15 +281,26 @@ impl<'r> State<'r> {
         )
     }
 
+    fn note_oddity(&mut self, oddity: Oddity) -> Option<OddityId> {
+        let all = self.oddities.as_mut()?;
+        let id = OddityId { is_nan: oddity.calculation.result.is_nan(), index: all.len() as u32 };
+        all.push(oddity);
+        Some(id)
+    }
+
+    fn oddity_of(&self, value: Value) -> Option<&Oddity> {
+        self.oddities.as_ref()?.get(value.lineage.oddity?.index as usize)
+    }
+
     /// For a lane that is about to store `cell`.
     pub fn story_of(&mut self, step: &Step, cell: Cell) -> Story {
         let accesses = step.instruction.guarded_accesses();
         let address = accesses.first().and_then(|(access, _)| self.address(*access));
         let (all, stored) = (self.oddities.as_deref().unwrap_or_default(), self.cells[index_of(cell)]);
-        let traced = stored.and_then(|it| it.lineage.oddities.among(all).next());
+        let traced = stored.and_then(|it| self.oddity_of(it));
         let is_constant = stored.is_some_and(|it| !it.lineage.is_estimate && it.lineage.loads.0[0] == 0);
         Story {
-            oddity: traced.or(all.last().filter(|_| is_constant)).cloned(),
+            oddity: traced.or(all.iter().rfind(|it| is_constant && it.lane == self.lane)).cloned(),
             is_traced: traced.is_some(),
             sources: address.map(|(.., lineage)| self.sources(lineage)).unwrap_or_default(),
         }
@@ -396,15 +414,18 @@ impl<'r> State<'r> {
         if let Some(offer) = shuffle.offered.map_or(Some(Value::default()), |cell| self.cells[index_of(cell)])
         {
             // The other lanes have lists of their own.
-            let lineage =
-                Lineage { loads: Latest::default(), comparisons: Latest::default(), ..offer.lineage };
-            exchange.offers.insert((pc, turn, self.lane), Value { lineage, is_just_loaded: true, ..offer });
+            let (loads, comparisons, oddity) = Default::default();
+            let lineage = Lineage { loads, comparisons, oddity, ..offer.lineage };
+            let value = Value { lineage, is_just_loaded: true, ..offer };
+            exchange.offers.insert((pc, turn, self.lane), (value, self.oddity_of(offer).cloned()));
             exchange.is_outdated |= exchange.wanted.remove(&(pc, turn, self.lane));
         }
         let (wanted, result) =
             ((pc, turn, shuffle.from?), instruction.results(&Outcome::default()).next()?.0);
-        let offer = exchange.offers.get(&wanted).copied();
+        let offer = exchange.offers.get(&wanted).cloned();
         exchange.wanted.extend(offer.is_none().then_some(wanted));
-        Some(vec![(result, offer.filter(|_| matches!(result, Cell::Register(_)))?)])
+        let (mut value, oddity) = offer.filter(|_| matches!(result, Cell::Register(_)))?;
+        value.lineage.oddity = oddity.and_then(|it| self.note_oddity(it));
+        Some(vec![(result, value)])
     }
 }

@@ -23,6 +23,13 @@ impl<const N: usize> Latest<N> {
     }
 }
 
+/// A position in a lane's list. The greatest explains a result: the latest NaN, or else the latest infinity.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct OddityId {
+    pub is_nan: bool,
+    pub index: u32,
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Lineage {
     /// A bit for each of the first pointer arguments.
@@ -30,7 +37,7 @@ pub(super) struct Lineage {
     pub parameter: Option<u32>,
     pub loads: Latest<2>,
     pub comparisons: Latest<3>,
-    pub oddities: Latest<1>,
+    pub oddity: Option<OddityId>,
     /// The true value of a product or a sum that has become negative in 32 bits.
     pub wrapped: Option<i64>,
     /// It is a step of a division, and the GPU's own can differ.

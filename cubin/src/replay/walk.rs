@@ -5,12 +5,14 @@ use super::detours::Effects;
 use super::state::State;
 use super::{BadAddress, Comparison, Findings, Replay, Story};
 use crate::cubin::CodeOffset;
-use crate::sass::{Cell, Flow};
+use crate::sass::{Cell, Flow, Space};
 
 /// For all lanes and rounds together, which keeps a report within a fraction of a second.
 const MAX_STEPS: u32 = 3 << 20;
 /// Each shuffle whose value goes into the next can take a round.
 const MAX_ROUNDS: usize = 4;
+/// A reduction has five, and a softmax two reductions.
+const MAX_ROUNDS_OF_SECOND_TRY: usize = 24;
 const MAX_CALLS: usize = 1024;
 
 #[derive(Clone, Copy)]
@@ -72,17 +74,20 @@ impl Replay<'_> {
 
     fn walk_all(&self, entry: CodeOffset, goal: Goal, lanes: &[u32]) -> Vec<Option<Arrival>> {
         let (mut left, mut arrivals) = (MAX_STEPS, Vec::new());
-        for _ in 0..MAX_ROUNDS {
+        let rounds = if self.is_second_try { MAX_ROUNDS_OF_SECOND_TRY } else { MAX_ROUNDS };
+        for _ in 0..rounds {
             self.exchange.borrow_mut().start_round();
-            let share = left / 32;
+            let (share, mut longest) = (left / 32, 0);
             let mut walk = |&lane: &u32| {
                 let mut steps = 0..share;
                 let arrival = self.walk(entry, goal, lane, &mut steps);
                 left = left.saturating_sub(steps.start);
+                longest = longest.max(if arrival.is_some() { steps.start } else { 0 });
                 arrival
             };
             arrivals = lanes.iter().map(&mut walk).collect();
-            if !self.exchange.borrow().is_outdated {
+            // In a round that is cut short, nothing would arrive.
+            if !self.exchange.borrow().is_outdated || left / 32 < longest {
                 break;
             }
         }
@@ -107,6 +112,7 @@ impl Replay<'_> {
         let is_imagined = matches!(goal, Goal::BadAccess(_)) && self.warp.position(lane).is_none();
         state.comparisons = matches!(goal, Goal::Call(_)).then(Vec::new);
         state.oddities = matches!(goal, Goal::Store(..)).then(Vec::new);
+        let lasting_loads = self.is_second_try.then(|| self.code.lasting_loads(position)).unwrap_or_default();
         loop {
             let step = steps.next().and_then(|_| self.code.at(pc))?;
             let runs = state.decide(&step);
@@ -122,8 +128,6 @@ impl Replay<'_> {
                 if found.is_some() && is_imagined {
                     return found;
                 }
-                // Loads behind a fault can bring anything.
-                state.readable = if found.is_some() { &[] } else { state.readable };
             }
             turn += u32::from(pc == target);
             if pc == position
@@ -164,6 +168,12 @@ impl Replay<'_> {
                     return None;
                 }
                 _ => {
+                    state.readable = match () {
+                        // Loads behind a fault can bring anything.
+                        () if found.is_some() => &[],
+                        () if lasting_loads.contains(&pc) => &[Space::Shared],
+                        () => &[Space::Global],
+                    };
                     state.run(pc, &step, runs);
                     pc.next()
                 }

@@ -214,6 +214,12 @@ impl Lane<'_> {
         if !is_from_entry {
             all = replay.from_registers(pc, &lanes, &self.cells());
         }
+        if all.is_empty() {
+            let replay = replay.second_try(lanes.iter().filter_map(|&lane| warp.position(lane)))?;
+            all = replay.from_entry(warp.entry.offset, pc, &self.with_the_others()).bad;
+            all.retain(|bad| lanes.contains(&bad.lane));
+            all.sort_by_key(|bad| bad.lane);
+        }
         warp.worst_of(all, is_from_entry)
     }
 
@@ -255,16 +261,19 @@ impl Lane<'_> {
     pub(super) fn story_of_store(&self, register: u8) -> Option<Story> {
         let warp = FaultedWarp::new(self, ExceptionClass::BadAddress, None)?;
         let store = (warp.position(self.index)?, Cell::Register(register));
-        Replay::new(&warp.cubin, &warp, &warp.pointers).story_before(
-            warp.entry.offset,
-            store,
-            &self.with_the_others(),
-        )
+        let (replay, lanes) = (Replay::new(&warp.cubin, &warp, &warp.pointers), self.with_the_others());
+        let tell = |replay: &Replay| replay.story_before(warp.entry.offset, store, &lanes);
+        match tell(&replay) {
+            Some(story) if story.is_traced => Some(story),
+            first => {
+                replay.second_try([store.0]).and_then(|it| tell(&it)).filter(|it| it.is_traced).or(first)
+            }
+        }
     }
 
-    /// Its own index first. The others can have shuffled a value to it.
+    /// Its own index first. The others can have shuffled a value to it, also those that have exited since.
     fn with_the_others(&self) -> Vec<u32> {
-        [self.index].into_iter().chain(self.warp.valid.iter().filter(|&it| it != self.index)).collect()
+        [self.index].into_iter().chain(self.lanes_at_launch().iter().filter(|&it| it != self.index)).collect()
     }
 
     /// Those that have led this lane to a failed assertion.
@@ -280,12 +289,11 @@ impl Lane<'_> {
             .iter()
             .filter_map(|frame| Some(warp.offset_of(frame.address)?.previous()))
             .find(is_call)?;
-        let lanes = self.with_the_others();
-        Some(Replay::new(&warp.cubin, &warp, &warp.pointers).comparisons_before(
-            warp.entry.offset,
-            call,
-            &lanes,
-        ))
+        let (replay, lanes) = (Replay::new(&warp.cubin, &warp, &warp.pointers), self.with_the_others());
+        let tell = |replay: &Replay| {
+            Some(replay.comparisons_before(warp.entry.offset, call, &lanes)).filter(|it| !it.is_empty())
+        };
+        tell(&replay).or_else(|| tell(&replay.second_try([call])?))
     }
 }
 

@@ -121,7 +121,7 @@ impl Lane<'_> {
         Some(format!("element {} of {base}", address.checked_sub(start)? / u64::from(size)))
     }
 
-    fn explain(&self, Oddity { calculation, inherited_from, .. }: &Oddity, is_traced: bool) -> String {
+    fn explain(&self, Oddity { lane, calculation, inherited_from, .. }: &Oddity, is_traced: bool) -> String {
         // A square root starts with its reciprocal, which is not what the user wrote.
         let pattern = match calculation.pattern.strip_prefix("1 / the") {
             Some(_) if calculation.result.is_nan() => &calculation.pattern[4..],
@@ -142,6 +142,10 @@ impl Lane<'_> {
                 format!("{text}, with an input from {} that was like that already", loaded(load))
             }
             (false, None) => format!("{text}, with an input that was like that already"),
+        };
+        let text = match *lane == self.index {
+            true => text,
+            false => format!("{text}, in thread {}", self.sibling(*lane).thread().thread),
         };
         if is_traced { text } else { format!("probably {text}") }
     }

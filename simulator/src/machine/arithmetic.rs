@@ -214,11 +214,12 @@ impl Execution<'_, '_> {
     }
 
     /// The last operand has the last lane of a segment, and above that the bits that name the segment.
-    pub(super) fn shuffle_down(&mut self) {
+    pub(super) fn shuffle(&mut self, neighbour: fn(usize, usize) -> usize) {
         let [values, distances, limits] = [2, 3, 4].map(|index| self.words(index));
         let source = |lane: usize| {
             let (last, segment) = (limits[lane] as usize & 31, limits[lane] as usize >> 8 & 31);
-            Some(lane + (distances[lane] as usize & 31)).filter(|&it| it <= lane & segment | last & !segment)
+            Some(neighbour(lane, distances[lane] as usize & 31))
+                .filter(|&it| it <= lane & segment | last & !segment)
         };
         self.set_predicate(0, lanes_where(|lane| source(lane).is_some()));
         self.set(1, &std::array::from_fn(|lane| values[source(lane).unwrap_or(lane)]));

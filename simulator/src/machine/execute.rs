@@ -111,7 +111,8 @@ impl Warp {
             Operation::SavePredicates => execution.save_predicates(),
             Operation::RestorePredicates => execution.restore_predicates(),
             Operation::VoteAny => execution.vote_any(),
-            Operation::ShuffleDown => execution.shuffle_down(),
+            Operation::ShuffleDown => execution.shuffle(|lane, distance| lane + distance),
+            Operation::ShuffleButterfly => execution.shuffle(|lane, mask| lane ^ mask),
         }
         self.pc = self.pc.next();
         outcome

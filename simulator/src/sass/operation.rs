@@ -17,6 +17,7 @@ pub enum Operation {
     RestorePredicates,
     VoteAny,
     ShuffleDown,
+    ShuffleButterfly,
     Load(Space, Width),
     Store(Space, Width),
     /// With its size, and whether the old value is a result.
@@ -302,6 +303,7 @@ impl Operation {
             "R2P" => Self::RestorePredicates,
             "VOTE" if with.take("ANY") => Self::VoteAny,
             "SHFL" if with.take("DOWN") => Self::ShuffleDown,
+            "SHFL" if with.take("BFLY") => Self::ShuffleButterfly,
             "ISETP" => Self::Compare(with.integer(), with.comparison()?),
             "FSETP" => {
                 let comparison = with.comparison()?;
