@@ -226,7 +226,10 @@ impl Execution<'_, '_> {
                 let base = self.number(1);
                 self.warp.scatter(lanes, self.pairs(0).map(|offset| Pc(base.wrapping_add(offset))));
             }
-            Flow::Exit => self.warp.exit(lanes),
+            Flow::Exit => {
+                let second_condition = self.operands.first().map_or(Lanes::MAX, |&it| self.truth(it));
+                self.warp.exit(lanes & second_condition);
+            }
             Flow::Converge => self.warp.block(lanes, Wait::Convergence(self.number(0) as usize)),
             Flow::WarpSync { has_mask } => {
                 let awaited = if has_mask { self.number(0) as Lanes } else { Lanes::MAX };
