@@ -71,6 +71,22 @@ fn a_nan_is_followed_through_shuffles_and_shared_memory() {
 
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
+fn a_nan_from_a_called_library_function_has_the_line_of_the_call() {
+    hunt(&["--nan"], &[&debug_build("reduced"), "mixed"]).has_in_order(&format!(
+        "Origin\nthe square root of -4\nreduced.cu:{}",
+        line_of("reduced.cu", "other")
+    ));
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_rank_that_is_reported_alone_is_named() {
+    let command = ["env", "RANK=3", "WORLD_SIZE=8", &build("reduced", OPTIMIZED), "sum"];
+    hunt(&["--nan"], &command).has("This is rank 3 (reduced, pid ");
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
 fn an_overflow_in_half_precision_is_an_infinity_only() {
     let program = build("halfnorm", OPTIMIZED);
     let [store, bug] = ["store", "bug"].map(|tag| format!("halfnorm.cu:{}", line_of("halfnorm.cu", tag)));

@@ -8,7 +8,8 @@ use crate::sass::Calculation;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Oddity {
     pub lane: u32,
-    pub pc: CodeOffset,
+    /// The instruction, and then each call that has led there.
+    pub stack: Vec<CodeOffset>,
     pub calculation: Calculation,
     /// Where an operand that was like that already came from, if it is a load's and has not been changed.
     pub inherited_from: Option<Load>,

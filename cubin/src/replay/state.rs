@@ -17,6 +17,8 @@ pub(super) struct State<'r> {
     replay: &'r Replay<'r>,
     lane: u32,
     cells: Vec<Option<Value>>,
+    /// Those that have not returned.
+    pub calls: Vec<CodeOffset>,
     local: Local,
     /// `None` once the count is lost.
     shuffles: Option<HashMap<CodeOffset, u32>>,
@@ -73,12 +75,13 @@ impl Inputs for State<'_> {
 
 impl<'r> State<'r> {
     pub fn new(replay: &'r Replay<'r>, lane: u32) -> Self {
-        let (local, loads, comparisons, used, decision) = Default::default();
+        let (calls, local, loads, comparisons, used, decision) = Default::default();
         let (cells, shuffles, readable) = (vec![None; 528], Some(HashMap::new()), &[]);
         Self {
             replay,
             lane,
             cells,
+            calls,
             local,
             shuffles,
             loads,
@@ -267,8 +270,9 @@ impl<'r> State<'r> {
                         .any(|it| !it.decode(load.value as u64).is_finite())
                 };
                 let inherited_from = lineage.loads.among(&self.loads).find(is_odd).copied();
+                let stack = [pc].into_iter().chain(self.calls.iter().rev().copied()).collect();
                 lineage.oddity =
-                    self.note_oddity(Oddity { lane: self.lane, pc, calculation, inherited_from });
+                    self.note_oddity(Oddity { lane: self.lane, stack, calculation, inherited_from });
             }
             Some(_) => {}
         }

@@ -107,7 +107,7 @@ impl Replay<'_> {
             Goal::Call(_) | Goal::Store(..) => target,
             Goal::BadAccess(_) => self.warp.position(lane).unwrap_or_default(),
         };
-        let (mut state, mut pc, mut returns) = (State::new(self, lane), entry, Vec::new());
+        let (mut state, mut pc) = (State::new(self, lane), entry);
         let (mut found, mut turn) = (None, 0);
         let is_imagined = matches!(goal, Goal::BadAccess(_)) && self.warp.position(lane).is_none();
         state.comparisons = matches!(goal, Goal::Call(_)).then(Vec::new);
@@ -155,15 +155,15 @@ impl Replay<'_> {
                 }
                 (Flow::Branch { offset, .. }, ..) => pc + offset as u64,
                 (_, Some(Callee::Jump(to)), _) => to,
-                (_, Some(Callee::Function(start)), _) if returns.len() < MAX_CALLS => {
-                    returns.push(pc.next());
+                (_, Some(Callee::Function(start)), _) if state.calls.len() < MAX_CALLS => {
+                    state.calls.push(pc);
                     start
                 }
                 (_, Some(Callee::Unknown), _) => {
                     state.forget(&self.code.effects([pc]));
                     pc.next()
                 }
-                (Flow::Return, _, Some(true)) => returns.pop()?,
+                (Flow::Return, _, Some(true)) => state.calls.pop()?.next(),
                 (Flow::Exit | Flow::Trap | Flow::IndirectBranch | Flow::Call | Flow::Return, ..) => {
                     return None;
                 }

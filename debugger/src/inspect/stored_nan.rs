@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use warpscope_backend::Memory;
 use warpscope_cubin::StoredReal;
 use warpscope_cubin::replay::{Load, Oddity};
@@ -87,7 +88,8 @@ impl Lane<'_> {
         let story = self.story_of_store(real.register.0);
         let origin = story.as_ref().and_then(|story| {
             let oddity = story.oddity.as_ref()?;
-            let place = self.machine.program.users_place(CodeAddress { offset: oddity.pc, ..here });
+            let place_of = |&offset| self.machine.program.users_place(CodeAddress { offset, ..here });
+            let place = oddity.stack.iter().map(place_of).find_or_first(SourceLocation::is_users)?;
             Some((self.explain(oddity, story.is_traced), place))
         });
         let element = story.zip(address).and_then(|(story, address)| {

@@ -128,7 +128,13 @@ impl fmt::Display for JobReport {
             let gap = if number == 0 { "" } else { "\n" };
             let has_other_failures = self.failures.iter().any(|it| it.process.pid != first.process.pid);
             match () {
-                () if self.processes.len() == 1 && !has_other_failures => write!(out, "{first}")?,
+                () if self.processes.len() == 1 && !has_other_failures => {
+                    write!(out, "{first}")?;
+                    // Under `srun warpscope run`, the reports of all ranks end up in one log.
+                    if first.process.rank.is_some() && first.process.world_size != Some(1) {
+                        writeln!(out, "\nThis is {name}.")?;
+                    }
+                }
                 _ if number < WHOLE_FOLDS => write!(out, "{gap}== {name} ==\n{first}")?,
                 _ => writeln!(out, "{gap}== {name} ==\n{}", printable(&first.signature))?,
             }
