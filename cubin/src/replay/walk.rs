@@ -112,7 +112,7 @@ impl Replay<'_> {
         let is_imagined = matches!(goal, Goal::BadAccess(_)) && self.warp.position(lane).is_none();
         state.comparisons = matches!(goal, Goal::Call(_)).then(Vec::new);
         state.oddities = matches!(goal, Goal::Store(..)).then(Vec::new);
-        let lasting_loads = self.is_second_try.then(|| self.code.lasting_loads(position)).unwrap_or_default();
+        let lasting_loads = self.is_second_try.then(|| self.code.lasting_loads(position));
         loop {
             let step = steps.next().and_then(|_| self.code.at(pc))?;
             let runs = state.decide(&step);
@@ -171,7 +171,7 @@ impl Replay<'_> {
                     state.readable = match () {
                         // Loads behind a fault can bring anything.
                         () if found.is_some() => &[],
-                        () if lasting_loads.contains(&pc) => &[Space::Shared],
+                        () if lasting_loads.as_ref().is_some_and(|all| all.contains(&pc)) => &[Space::Shared],
                         () => &[Space::Global],
                     };
                     state.run(pc, &step, runs);
