@@ -149,8 +149,16 @@ fn a_kernel_that_cannot_be_watched_is_named() {
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
 fn a_timeout_reports_on_every_rank() {
-    let said = hunt(&["--nan", "--timeout", "8s"], &[&build("family", OPTIMIZED), "stay"]);
-    assert_eq!(said.has("== ranks 0, 1 ==").status, Some(124));
+    // The text folds the ranks only once both have left their launch.
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let flags = ["--nan", "--timeout", "10s", "--json", "-o", file.path().to_str().unwrap()];
+    assert_eq!(hunt(&flags, &[&build("family", OPTIMIZED), "stay"]).status, Some(124));
+    let report: serde_json::Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    for rank in [0, 1] {
+        let process = &report["processes"][rank];
+        assert_eq!(process["process"]["rank"], rank);
+        assert!(process["signature"].as_str().unwrap().contains("in stay at"), "{process}");
+    }
 }
 
 #[test]

@@ -147,7 +147,7 @@ impl Watcher {
             let goes_on = match afterwards {
                 _ if shows_fault => Ok(false),
                 Afterwards::GoOn(signal) if was_monitored => {
-                    watched.hand_back(signal).map(|it| it == Left::Running)
+                    watched.let_it_run(signal).map(|it| it == Left::Running)
                 }
                 Afterwards::GoOn(_)
                     if matches!(self.chore, Some(Chore::NanHunt)) && !watched.has_faulted() =>

@@ -56,7 +56,7 @@ pub fn come_or_go(watched: &mut Watched) -> Result<Left> {
     } else if !process.is_dismissing() {
         return Ok(left);
     } else if process.can_all_stubs_ring() {
-        left = watched.hand_back(None)?;
+        left = watched.let_it_run(None)?;
         Presence::Away
     } else {
         Presence::Staying

@@ -45,7 +45,7 @@ impl StallCheck {
         let grids = watched.job.process.take_over().and_then(|()| self.lasting_grids(&mut watched.job));
         let left = match watched.job.machine().fault() {
             Ok(Some(_)) => Left::AtFault,
-            _ => watched.hand_back(None)?,
+            _ => watched.let_it_run(None)?,
         };
         let grids = grids.unwrap_or_else(|error| {
             watched.pass_on(Notice::Failed("looking for a stall", error));

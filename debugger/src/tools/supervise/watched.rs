@@ -54,7 +54,7 @@ impl Watched {
         !self.job.process.past_faults().is_empty()
     }
 
-    pub fn hand_back(&mut self, signal: Option<Signal>) -> Result<Left> {
+    pub fn let_it_run(&mut self, signal: Option<Signal>) -> Result<Left> {
         for notice in self.job.leave(Departure::HandBack { is_after_signal: signal.is_some() }) {
             match notice {
                 Notice::Failed(_, error @ (Error::Worker(_) | Error::DriverHung { .. })) => {
