@@ -206,6 +206,21 @@ test("a breakpoint is set while a job runs, and the job can be paused", options,
   assert.match((await client.variables(stop.top)).line?.value ?? "", /^"hello\\n/);
 });
 
+test("breakpoints are set right after a resume that gdb is slow to announce", options, async (t) => {
+  const gdb = script("stand-in/slow-gdb", `${GDBS[0] ?? ""} "$@" | sed -u '/^\\*running/e sleep 0.2'`);
+  const job = background(t, [program, "echo"]);
+  await job.waitFor("ready");
+  const client = new Client(t);
+  await client.continueRequest(await client.stopAfter(client.debug({ pid: job.child.pid, gdb })));
+  // Each change resumes the job again.
+  for (const text of ["int term = square(i)", "checkpoint(++total)"]) {
+    const [placed] = await client.breakAt(SOURCE, [{ line: lineOf(SOURCE, text) }]);
+    assert.ok(placed?.verified, placed?.message);
+  }
+  const stop = await client.stopAfter(Promise.resolve(job.child.stdin.write("hello\n")));
+  assert.equal(stop.reason, "breakpoint");
+});
+
 test("a recording on the other machine opens, with its source", options, async (t) => {
   const client = new Client(t, undefined, WITH_SSH);
   const start = await client.stopAfter(client.debug({ ...REMOTE, file: DEMO.file }));

@@ -51,6 +51,16 @@ export abstract class Stops extends Inspection {
     }
   }
 
+  /** gdb answers `^running` before it says `*running`. In between, cdt-gdb-adapter would not pause for a breakpoint. */
+  protected override handleGDBResult(resultClass: string, data: unknown): void {
+    super.handleGDBResult(resultClass, data);
+    if (resultClass === "running") {
+      for (const thread of this.threads) {
+        thread.running = this.isRunning = true;
+      }
+    }
+  }
+
   /** While it pauses to change a breakpoint, cdt-gdb-adapter would take a fault for its own interrupt, and go on. */
   protected override handleGDBAsync(resultClass: string, stop: Stop): void {
     if (resultClass === "running") {
