@@ -21,10 +21,11 @@ pub const ORDER_SIZE: u64 = 32;
 
 /// How many records lanes have wanted to log, in 64 bits.
 pub const LOG_CURSOR: u64 = 3 * MIB;
-/// Each stub has its [`Mode`] here, and then a count of 64 bits for each of its tallies.
+/// Each stub has its [`Mode`] here, the time of its last match, and then a count of 64 bits for each of its tallies.
 pub const DATA: Range<u64> = 3 * MIB + DATA_ALIGNMENT..5 * MIB;
 /// A record's tag is the place of its stub's data, with the log's index in the bits that this leaves.
 pub const DATA_ALIGNMENT: u64 = 64;
+pub(crate) const LAST_MATCH: u64 = 4;
 pub const FIRST_COUNT: u64 = 8;
 
 pub const DISPATCHER: u64 = 6 * MIB;

@@ -29,6 +29,8 @@ pub(crate) enum Sass {
     MoveImmediate(Register, u32),
     MoveUniform(Register, u8),
     MoveSpecial(Register, u8),
+    /// The lower half of the nanoseconds, which all SMs share.
+    ReadClock(Register),
     SavePredicates(Register),
     RestorePredicates(Register),
     /// The lower half of a sum sets P0 to its carry, and the upper half adds that.
@@ -78,6 +80,8 @@ pub(crate) enum Sass {
         bytes: u8,
         is_signed: bool,
     },
+    /// A word of global memory, as another SM has just stored it.
+    LoadUncached(Register, Register),
     StoreLocal((Register, i32), Register),
     /// No cache holds it back from the host.
     StoreGlobal((Register, i32), Register),
@@ -145,6 +149,7 @@ impl Sass {
             Self::MultiplyAddDouble(..) | Self::Compare { of: Kind::F64, .. } => of_doubles,
             Self::MoveSpecial(..) | Self::Reciprocal(..) | Self::Convert { .. } => SLOW_WITH_RESULT,
             Self::Load { .. } | Self::EmptySharedLoad | Self::AtomicAdd(..) => SLOW_WITH_RESULT,
+            Self::LoadUncached(..) => SLOW_WITH_RESULT,
             Self::StoreLocal(..) | Self::StoreGlobal(..) => SLOW_WITHOUT_RESULT,
             _ => FIXED,
         }
@@ -158,6 +163,7 @@ impl Sass {
             Self::MoveImmediate(to, bits) => usual(0x802, 0xf00, to, &[]) | u128::from(bits) << 32,
             Self::MoveUniform(to, from) => word(0xc02, 0x0800_0f00, &[(16, to), (32, Register(from))]),
             Self::MoveSpecial(to, number) => usual(0x919, u32::from(number) << 8, to, &[]),
+            Self::ReadClock(to) => usual(0x805, 0x5200, to, &[]),
             Self::SavePredicates(to) => usual(0x803, 0, to, &[ZERO]) | 0x7f << 32,
             Self::RestorePredicates(from) => word(0x804, 0, &[(24, from)]) | 0x7f << 32,
             Self::Add { to, from: [a, b], subtracts, is_upper } => {
@@ -214,6 +220,7 @@ impl Sass {
                 usual(opcode, modifiers | size(bytes, is_signed), to, &[base])
                     | signed(offset.into(), offset_bits)
             }
+            Self::LoadUncached(to, base) => usual(0x381, 0x001e_e100 | size(4, false), to, &[base]),
             Self::StoreLocal((base, offset), from) => {
                 word(0x387, 0x0010_0800, &[(24, base), (32, from)]) | signed(offset.into(), 40..64)
             }

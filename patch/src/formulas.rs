@@ -48,6 +48,10 @@ impl Code {
         Bank { block_size, grid_size, shared_window, local_window, stack_top, grid_id }
     }
 
+    pub(crate) fn offset_of_grid_size(&self) -> u32 {
+        self.bank().grid_size
+    }
+
     fn bank_value(&mut self, offset: u32, kind: Kind) -> Value {
         let (address, always) = (self.word(offset), self.truth(true));
         self.load((Space::Bank, address), (kind.bits() as u8 / 8, kind), always)

@@ -13,7 +13,8 @@
 //!
 //! The driver honours a breakpoint only in code that it knows, so the landing is in the function's padding. It can
 //! also let a warp past a breakpoint unseen, which is why the dispatcher asks. And it can take a second to tell of
-//! a warp that has stopped, so the stub first rings a bell in the host's memory.
+//! a warp that has stopped, so the stub first rings a bell in the host's memory. In a large launch it also
+//! holds up the other warps (`stub/hold.rs`).
 
 pub mod arena;
 mod code;
@@ -29,4 +30,4 @@ pub const TRIED: &[u32] = &[90];
 pub use code::{Binary, Code, Kind, Outcomes, Space, Value};
 pub use formulas::{Checked, Coordinates};
 pub use site::{Site, Unpatchable};
-pub use stub::{Borrowed, Log, Places, Stub, Test, Ticket, dispatcher, jump};
+pub use stub::{Borrowed, Log, Places, Stub, Test, Ticket, WAITING_ROOM, dispatcher, jump, waiting_room};

@@ -36,6 +36,8 @@ pub struct Site {
     pub instruction: Instruction,
     /// A NOP for the driver's breakpoint. The one after it is for a jump to the dispatcher.
     pub landing: CodeOffset,
+    /// How many NOPs there are from there on.
+    pub(crate) padding: u64,
     pub(crate) pairs: Vec<Register>,
     /// How many bytes below the stack pointer are sure to exist.
     pub(crate) stack_room: u32,
@@ -71,9 +73,11 @@ impl Site {
         let own = function.frame_size.filter(|_| function.is_kernel && is_fixed());
         let stack = own.or(deepest).unwrap_or(u32::MAX);
         let pairs = pairs_to_borrow(cubin, function, &kernels)?;
+        let (landing, padding) = padding_after(cubin, pc)?;
         Ok(Self {
             instruction,
-            landing: landing_for(cubin, pc)?,
+            landing,
+            padding,
             pairs,
             stack_room: USUAL_STACK.saturating_sub(stack),
             load_of_stack_pointer: setting.and_then(|it| unawaited_constant(it.bytes())),
@@ -104,10 +108,11 @@ fn pairs_to_borrow(
     (pairs.len() >= FEWEST_PAIRS).then_some(pairs).ok_or(Unpatchable::NoRegisters)
 }
 
-fn landing_for(cubin: &Cubin, pc: CodeOffset) -> Result<CodeOffset, Unpatchable> {
+/// Its start, and its length in instructions.
+fn padding_after(cubin: &Cubin, pc: CodeOffset) -> Result<(CodeOffset, u64), Unpatchable> {
     let end = cubin.section_at(pc).ok_or(Unpatchable::NoPadding)?.end;
     let places = std::iter::successors(Some(end.previous()), |at| Some(at.previous()));
     let padding = places.take_while(|&at| at > pc && cubin.instruction(at).is_some_and(|it| it.is_nop()));
-    // The first ones, since instructions are fetched ahead.
-    padding.skip(1).last().ok_or(Unpatchable::NoPadding)
+    // The landing takes the first two, since instructions are fetched ahead.
+    padding.zip(1..).skip(1).last().ok_or(Unpatchable::NoPadding)
 }

@@ -1,9 +1,13 @@
 //! The code around a test: it borrows registers, keeps the warp together, and leaves all as it was.
 
+mod hold;
+
 use std::collections::BTreeSet;
 
 use warpscope_cubin::sass::INSTRUCTION_SIZE;
 
+use self::hold::Hold;
+pub use self::hold::{WAITING_ROOM, waiting_room};
 use crate::arena::{self, Mode};
 use crate::code::{Binary, Code, Kind, Operation, Outcomes, Space, Value};
 use crate::encoding::{self, Register, STACK_POINTER, Sass, ZERO};
@@ -14,6 +18,8 @@ const WORD: Register = Register(0);
 const PAIR: Register = Register(2);
 /// Every stub borrows these and the predicates, and so does the dispatcher.
 const ALWAYS_BORROWED: [Register; 3] = [WORD, PAIR, Register(3)];
+/// The instructions that borrow them.
+const LENGTH_OF_THE_WAY_IN: u64 = ALWAYS_BORROWED.len() as u64 + 2;
 /// The instructions from where a warp that has been seen goes on, to where one that has not does.
 const LENGTH_OF_THE_WAY_ON: u32 = ALWAYS_BORROWED.len() as u32 + 4;
 
@@ -31,6 +37,8 @@ pub struct Test {
     /// The lanes that each holds in.
     pub counts: Vec<Value>,
     pub logs: Vec<Log>,
+    /// Whether a match in a large launch holds up the warps that come after it.
+    pub holds: bool,
 }
 
 /// Addresses on the GPU.
@@ -74,7 +82,8 @@ impl Borrowed {
     }
 }
 
-/// The word on its stack in which a lane at the landing says where it has come from: an offset in its stub.
+/// The word on its stack in which a lane at the landing or in the waiting room says where it has come from: an
+/// offset in its stub.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket(pub u32);
 
@@ -105,6 +114,8 @@ pub struct Stub {
     pub borrowed: Vec<Borrowed>,
     /// The index of the site's own instruction.
     pub displaced: usize,
+    /// What a warp has borrowed in the waiting room, if the stub sends any there.
+    pub in_room: Option<Borrowed>,
 }
 
 struct Assembler {
@@ -184,21 +195,22 @@ impl Assembler {
         self.restore(ALWAYS_BORROWED);
     }
 
+    /// With [`WORD`].
+    fn take(&mut self, ticket: Ticket) {
+        self.emit(Sass::MoveImmediate(WORD, ticket.0));
+        self.emit(Sass::StoreLocal((STACK_POINTER, Ticket::HOME), WORD));
+    }
+
     /// With [`PAIR`].
     fn point_at(&mut self, address: u64) {
         self.emit(Sass::MoveImmediate(PAIR, address as u32));
         self.emit(Sass::MoveImmediate(PAIR.high(), (address >> 32) as u32));
     }
 
-    /// Sets P0 to whether [`WORD`] has these bits.
-    fn compare_word(&mut self, bits: u32) {
+    /// Sets P0 to how [`WORD`] compares with these bits.
+    fn compare_word(&mut self, outcomes: Outcomes, bits: u32) {
         self.emit(Sass::MoveImmediate(PAIR, bits));
-        self.emit(Sass::Compare {
-            from: [WORD, PAIR],
-            of: Kind::U32,
-            outcomes: Outcomes::EQUAL,
-            is_upper: false,
-        });
+        self.emit(Sass::Compare { from: [WORD, PAIR], of: Kind::U32, outcomes, is_upper: false });
     }
 }
 
@@ -238,13 +250,19 @@ impl Test {
         out.point_at(mode);
         out.emit(Sass::Load { to: WORD, space: Space::Global, at: (PAIR, 0), bytes: 4, is_signed: false });
         let [passing, stopping] = [Mode::Pass, Mode::Stop].map(|mode| {
-            out.compare_word(mode as u32);
+            out.compare_word(Outcomes::EQUAL, mode as u32);
             out.branch_ahead()
         });
+        // A warp that is held is tested again, and must not be counted twice. One that has no counts is tested first,
+        // so that a stop has all the matches of that moment to choose the first from.
+        let hold = Hold::at(site, places).filter(|_| self.holds);
+        let has_effects = !self.counts.is_empty() || !self.logs.is_empty();
+        let held = hold.filter(|_| has_effects).map(|hold| out.branch_if_held(hold));
         out.save(others.clone());
         body.instructions.into_iter().for_each(|instruction| out.emit_guarded(instruction));
         out.restore(others);
         let matching = out.branch_ahead();
+        let held = held.or_else(|| Some(out.branch_if_held(hold?)));
 
         out.aim_here(passing);
         let way_on = out.here();
@@ -256,9 +274,18 @@ impl Test {
         out.now = inside;
         out.emit(branch(out.here(), again));
 
-        [stopping, matching].into_iter().for_each(|from| out.aim_here(from));
-        out.emit(Sass::MoveImmediate(WORD, (way_on - places.arena) as u32));
-        out.emit(Sass::StoreLocal((STACK_POINTER, Ticket::HOME), WORD));
+        let ticket = Ticket((way_on - places.arena) as u32);
+        if let Some((hold, held)) = hold.zip(held) {
+            out.aim_here(held);
+            out.take(ticket);
+            out.obey_hold(hold, again);
+            out.stub.in_room = Some(inside);
+        }
+
+        out.aim_here(matching);
+        hold.inspect(|&hold| out.start_hold(hold, code.offset_of_grid_size()));
+        out.aim_here(stopping);
+        out.take(ticket);
         if let Some(bell) = places.bell {
             out.point_at(bell);
             out.emit(Sass::StoreGlobal((PAIR, 0), WORD));
@@ -309,6 +336,7 @@ pub fn dispatcher(arena: u64, sm: u32) -> Stub {
     let mut out = Assembler::new(arena + arena::DISPATCHER, sm);
     let (ticket, spare) = (PAIR, PAIR.high());
     out.enter();
+    debug_assert_eq!(out.here() - out.start, LENGTH_OF_THE_WAY_IN * INSTRUCTION_SIZE);
     out.emit(from_stack(ticket, Ticket::HOME));
     out.emit(Sass::MoveImmediate(spare, Ticket::SEEN));
     out.emit(Sass::Logic(WORD, [ticket, spare], 0xc0));

@@ -59,6 +59,34 @@ fn each_of_several_lanes_of_a_full_gpu_stops_once() {
 
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
+fn warps_that_come_after_a_match_in_a_large_launch_wait_before_the_line() {
+    let (blocks, i): (u32, u32) = if IS_SIMULATED { (1 << 12, 25_607) } else { (1 << 22, 500_000_007) };
+    let row = format!(r"(\d+) +block \S+ thread \S+ +block \((\d+)\S+ thread \((\d+).*{}", at("probe"));
+    let listing = "gdb.execute('info cuda threads', to_string=True)";
+    // With a second stub in the function, only a warp's ticket tells which has sent it to the waiting room.
+    for other in ["info breakpoints", &format!("break {} if launch == 1", at("call"))] {
+        let dialogue = [
+            (&*format!("break {} if i == {i}", at("probe")), ""),
+            (other, ""),
+            ("run", "hit Breakpoint 1"),
+            (&format!("python import re; rows = re.findall(r'{row}', {listing})"), ""),
+            (
+                "python warps, block, thread = max([*map(int, row)] for row in rows); print(warps > 4096)",
+                "True",
+            ),
+            ("python gdb.execute(f'cuda block {block} thread {thread}')", "@probe"),
+            ("python print(gdb.parse_and_eval('i') == 256 * block + thread)", "True"),
+            ("next", "@second"),
+            ("next", ""),
+            ("print result - i % 4", "= 10$"),
+            ("continue", &format!("{}\nexited normally", sum_of(0))),
+        ];
+        debug_in_one_gdb(&patched(&[&debug_build("needle"), &blocks.to_string()]), &dialogue).lacks(SLOW);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
 fn stacks_steps_and_code_show_no_stub() {
     let dialogue = [
         (&*format!("break {} if i == 133 && *own == 3", at("inner")), ""),

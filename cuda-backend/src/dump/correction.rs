@@ -21,13 +21,14 @@ const PREDICATES: u8 = 7;
 
 /// Bytes, with their place in the file.
 type Edit = (usize, Vec<u8>);
+type Values = Vec<(Register, u32)>;
 
-/// Rewrites the plain dump at `path` by what is `shown` of the same moment. `borrowed` gives the program's value of a
-/// register that a stub has borrowed.
+/// Rewrites the plain dump at `path` by what is `shown` of the same moment. `borrowed` gives the program's values of
+/// those among some registers that a stub has borrowed.
 pub(crate) fn correct(
     path: &Path,
     shown: &dyn Gpu,
-    borrowed: impl Fn(LaneId, Register) -> Result<Option<u32>>,
+    borrowed: impl Fn(LaneId, &[Register]) -> Result<Values>,
 ) -> Result<()> {
     let (dump, warps) = (Dump::open(path)?, shown.warps()?);
     let name = |warp: &Warp| (warp.grid, warp.block, warp.first_thread);
@@ -69,7 +70,7 @@ impl Dump {
         &self,
         dumped: &Warp,
         shown: &Warp,
-        borrowed: impl Fn(LaneId, Register) -> Result<Option<u32>>,
+        borrowed: impl Fn(LaneId, &[Register]) -> Result<Values>,
     ) -> Result<Vec<Edit>> {
         let ((block_row, warp_row), mut edits) = (self.warp_rows[&dumped.id], Vec::new());
         if let [Some(_), Some(pc)] = [dumped, shown].map(|warp| warp.fault?.pc) {
@@ -81,7 +82,7 @@ impl Dump {
                 let place = self.sections.place_of_row(Kind::Lanes, warp_row, row);
                 edits.extend(edit_of_pc(place, offset_of!(LaneRow, pc), shown.pcs[index as usize]));
                 let lane = LaneId { warp: shown.id, index };
-                edits.extend(self.edits_of_registers(row, |register| borrowed(lane, register))?);
+                edits.extend(self.edits_of_registers(row, |wanted| borrowed(lane, wanted))?);
             }
         }
         Ok(edits)
@@ -90,22 +91,19 @@ impl Dump {
     fn edits_of_registers(
         &self,
         lane: Row,
-        borrowed: impl Fn(Register) -> Result<Option<u32>>,
+        borrowed: impl Fn(&[Register]) -> Result<Values>,
     ) -> Result<Vec<Edit>> {
-        let mut edits = Vec::new();
+        let mut places = HashMap::new();
         for (kind, file, count) in [
             (Kind::Registers, RegisterFile::General, Borrowed::REGISTERS),
             (Kind::Predicates, RegisterFile::Predicate, PREDICATES),
         ] {
             let place = self.sections.child(kind, lane).map(|section| section.place()).unwrap_or_default();
-            for (number, at) in (0..count).zip(place.clone().step_by(4)).filter(|(_, at)| at + 4 <= place.end)
-            {
-                edits.extend(
-                    borrowed(Register { file, number })?.map(|value| (at, value.to_le_bytes().into())),
-                );
-            }
+            let words = place.clone().step_by(4).filter(|at| at + 4 <= place.end);
+            places.extend((0..count).map(|number| Register { file, number }).zip(words));
         }
-        Ok(edits)
+        let values = borrowed(&Vec::from_iter(places.keys().copied()))?;
+        Ok(values.into_iter().map(|(it, value)| (places[&it], value.to_le_bytes().into())).collect())
     }
 }
 
@@ -128,7 +126,8 @@ mod tests {
             let mut faults = shown.sm_faults.clone();
             let all_faults = faults.iter_mut().map(|it| &mut it.fault).chain(&mut in_stub.fault);
             all_faults.for_each(|fault| fault.pc = Some(STUB));
-            let mut damage = shown.edits_of_warp(warp, &in_stub, |_, _| Ok(Some(0xbad))).unwrap();
+            let spoiled = |_, all: &[Register]| Ok(all.iter().map(|&it| (it, 0xbad)).collect());
+            let mut damage = shown.edits_of_warp(warp, &in_stub, spoiled).unwrap();
             damage.extend(shown.edits_of_sms(&faults));
             let mut bytes = original.to_vec();
             damage.iter().for_each(|(at, new)| bytes[*at..][..new.len()].copy_from_slice(new));
@@ -144,8 +143,12 @@ mod tests {
                 [0xbad; 2]
             );
 
-            let borrowed = |lane: LaneId, Register { file, number }| {
-                Ok(shown.registers(lane.warp, LaneMask::only(lane.index), file, number..number + 1)?.pop())
+            let borrowed = |lane: LaneId, all: &[Register]| {
+                let read = |&it: &Register| {
+                    let numbers = it.number..it.number + 1;
+                    Ok((it, shown.registers(lane.warp, LaneMask::only(lane.index), it.file, numbers)?[0]))
+                };
+                all.iter().map(read).collect()
             };
             correct(file.path(), &shown, borrowed).unwrap();
             assert!(std::fs::read(&file).unwrap() == original, "{name}");

@@ -124,7 +124,7 @@ impl Live {
     pub fn write_core_dump(&self, path: &Path) -> Result<()> {
         self.ask_at_rest::<()>(GpuRequest::CoreDump(path.to_owned()))?;
         if self.has_stubs() {
-            dump::correct(path, self, |lane, register| self.borrowed_register(lane, register))?;
+            dump::correct(path, self, |lane, wanted| self.borrowed_registers(lane, wanted.iter().copied()))?;
         }
         Ok(())
     }
@@ -357,9 +357,9 @@ impl Gpu for Live {
     ) -> Result<Vec<u32>> {
         let mut values = self.true_registers(warp, lanes, file, numbers.clone())?;
         for (index, values) in lanes.iter().zip(values.chunks_mut(numbers.len().max(1))) {
-            let lane = LaneId { warp, index };
-            for (number, value) in numbers.clone().zip(values).filter(|_| self.is_in_stub(lane)) {
-                *value = self.borrowed_register(lane, Register { file, number })?.unwrap_or(*value);
+            let wanted = numbers.clone().map(|number| Register { file, number });
+            for (register, value) in self.borrowed_registers(LaneId { warp, index }, wanted)? {
+                values[usize::from(register.number - numbers.start)] = value;
             }
         }
         Ok(values)

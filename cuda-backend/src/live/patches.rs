@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use warpscope_patch::arena::Mode;
-use warpscope_patch::{Borrowed, Stub, Ticket};
+use warpscope_patch::{Borrowed, Stub, Ticket, WAITING_ROOM};
 
 use super::Live;
 use super::protocol::GpuRequest;
@@ -52,6 +52,8 @@ struct Placed {
 pub(super) struct Patches {
     sites: HashMap<At, Site>,
     landings: HashMap<At, Patch>,
+    /// For each landing, the sites that send warps to its waiting room.
+    rooms: HashMap<At, BTreeMap<Pc, Borrowed>>,
     /// By their starts.
     stubs: BTreeMap<At, Placed>,
     /// The warps as the driver gave them last, and as they are shown.
@@ -71,16 +73,24 @@ fn next(pc: Pc) -> Pc {
     Pc(pc.0 + INSTRUCTION_SIZE)
 }
 
+/// Where on its stack a lane has the program's value of a register, and for a predicate in which bit.
+fn home_of(borrowed: Borrowed, Register { file, number }: Register) -> Option<(i32, Option<u8>)> {
+    match file {
+        RegisterFile::General if borrowed.has_register(number) => Some((Borrowed::home_of(number), None)),
+        RegisterFile::Predicate if borrowed.has_predicates() => {
+            Some((Borrowed::HOME_OF_PREDICATES, Some(number)))
+        }
+        _ => None,
+    }
+}
+
 impl Patches {
     fn find(&self, (device, pc): At) -> Option<(Whereabouts, Borrowed)> {
         if self.stubs.is_empty() {
             return None;
         }
-        let landing = [0, INSTRUCTION_SIZE]
-            .iter()
-            .find_map(|back| self.landings.get(&(device, Pc(pc.0.wrapping_sub(*back)))));
-        if let Some(patch) = landing {
-            return Some((Whereabouts::Landed(patch.arena), Borrowed::default()));
+        if let Some(found) = self.find_in_padding((device, pc)) {
+            return Some(found);
         }
         let (&(_, start), stub) = self.stubs.range((device, Pc(0))..=(device, pc)).next_back()?;
         let index = ((pc.0 - start.0) / INSTRUCTION_SIZE) as usize;
@@ -90,6 +100,25 @@ impl Patches {
             None => Whereabouts::Landed(stub.arena),
         };
         Some((whereabouts, *stub.borrowed.get(index)?))
+    }
+
+    fn find_in_padding(&self, (device, pc): At) -> Option<(Whereabouts, Borrowed)> {
+        let landing = |back| self.landings.get(&(device, Pc(pc.0.wrapping_sub(back * INSTRUCTION_SIZE))));
+        let (back, patch) = (0..WAITING_ROOM.end).find_map(|back| Some((back, landing(back)?)))?;
+        let landed = Whereabouts::Landed(patch.arena);
+        if !WAITING_ROOM.contains(&back) {
+            return Some((landed, Borrowed::default()));
+        }
+        let sites = self.rooms.get(&(device, patch.landing))?;
+        let (&site, &borrowed) = sites.first_key_value()?;
+        // That spares us the tickets of a full GPU.
+        Some((if sites.len() == 1 { Whereabouts::Before(site) } else { landed }, borrowed))
+    }
+
+    fn remove_site(&mut self, (device, site): At) {
+        if let Some(Site { patch, .. }) = self.sites.remove(&(device, site)) {
+            self.rooms.entry((device, patch.landing)).and_modify(|sites| _ = sites.remove(&site));
+        }
     }
 
     /// Where a warp ends up that is to stop at `pc`.
@@ -113,7 +142,11 @@ impl Live {
             self.set_true_breakpoint(device, landing, true)?;
         }
         let patches = &mut *self.patches.borrow_mut();
+        patches.remove_site((device, site));
         patches.landings.insert((device, landing), patch);
+        if let Some(borrowed) = stub.in_room {
+            patches.rooms.entry((device, landing)).or_default().insert(site, borrowed);
+        }
         let placed = Placed { arena, borrowed: stub.borrowed, site: Some((site, stub.displaced)) };
         patches.stubs.insert((device, patch.stub), placed);
         patches.sites.insert(
@@ -135,7 +168,7 @@ impl Live {
 
     /// For a site that has its own instruction again, and no breakpoint.
     pub fn remove_patch(&self, site: At) {
-        self.patches.borrow_mut().sites.remove(&site);
+        self.patches.borrow_mut().remove_site(site);
     }
 
     /// For a module that has been unloaded.
@@ -143,6 +176,7 @@ impl Live {
         let patches = &mut *self.patches.borrow_mut();
         patches.sites.retain(|_, site| site.patch.module != module);
         patches.landings.retain(|_, patch| patch.module != module);
+        patches.rooms.retain(|landing, _| patches.landings.contains_key(landing));
     }
 
     /// For the arena of a context that has ended.
@@ -285,30 +319,32 @@ impl Live {
         Ok(shown)
     }
 
-    /// Where on its stack the lane has the program's value of a register, and for a predicate in which bit.
-    fn home_of(&self, lane: LaneId, register: Register) -> Result<Option<(i32, Option<u8>)>> {
-        let borrowed = self.whereabouts_of(lane)?.map(|(_, borrowed)| borrowed).unwrap_or_default();
-        Ok(match register.file {
-            RegisterFile::General if borrowed.has_register(register.number) => {
-                Some((Borrowed::home_of(register.number), None))
-            }
-            RegisterFile::Predicate if borrowed.has_predicates() => {
-                Some((Borrowed::HOME_OF_PREDICATES, Some(register.number)))
-            }
-            _ => None,
-        })
+    fn borrowed_by(&self, lane: LaneId) -> Result<Borrowed> {
+        Ok(self.whereabouts_of(lane)?.map(|(_, borrowed)| borrowed).unwrap_or_default())
     }
 
-    pub(super) fn borrowed_register(&self, lane: LaneId, register: Register) -> Result<Option<u32>> {
-        let read = |(home, bit): (i32, Option<u8>)| {
-            self.read_stack(lane, home).map(|word| bit.map_or(word, |bit| word >> bit & 1))
+    /// The program's values of those among `wanted` that a stub has borrowed. It takes one read, since a full GPU
+    /// can be in stubs.
+    pub(super) fn borrowed_registers(
+        &self,
+        lane: LaneId,
+        wanted: impl Iterator<Item = Register>,
+    ) -> Result<Vec<(Register, u32)>> {
+        let borrowed = self.borrowed_by(lane)?;
+        let homes = Vec::from_iter(wanted.filter_map(|it| Some((it, home_of(borrowed, it)?))));
+        let Some(lowest) = homes.iter().map(|(_, (home, _))| *home).min() else { return Ok(Vec::new()) };
+        let stack = self.read(Memory::Local(lane), self.on_stack(lane, lowest)?, -lowest as usize)?;
+        let value = |(register, (home, bit)): (Register, (i32, Option<u8>))| {
+            let bytes = stack.get((home - lowest) as usize..).and_then(|rest| rest.first_chunk());
+            let word = u32::from_le_bytes(*bytes.ok_or(Error::missing("that word of the stack"))?);
+            Ok((register, bit.map_or(word, |bit| word >> bit & 1)))
         };
-        self.home_of(lane, register)?.map(read).transpose()
+        homes.into_iter().map(value).collect()
     }
 
     /// False if it is not borrowed.
     pub(super) fn set_borrowed_register(&self, lane: LaneId, register: Register, value: u32) -> Result<bool> {
-        let Some((home, bit)) = self.home_of(lane, register)? else { return Ok(false) };
+        let Some((home, bit)) = home_of(self.borrowed_by(lane)?, register) else { return Ok(false) };
         let word = match bit {
             Some(bit) => self.read_stack(lane, home)? & !(1 << bit) | u32::from(value != 0) << bit,
             None => value,

@@ -56,6 +56,8 @@ pub(super) fn compile(
 ) -> Result<(Test, Vec<Vec<Logged>>), Uncompilable> {
     let (mut counts, mut logs, mut layouts, always) =
         (Vec::new(), Vec::new(), Vec::new(), lowering.code.truth(true));
+    // Stores are left out: most kernels have many, and every one would have to look for a hold.
+    let is_sweep = !stops.is_empty();
     for (Filter { when, census }, depth) in filters {
         let holds =
             when.as_ref().map_or(Ok(always), |when| lowering.condition(when, *depth, census.is_some()))?;
@@ -78,5 +80,6 @@ pub(super) fn compile(
     }
     stops.push(lowering.doubt);
     let stops = lowering.code.any(&stops);
-    Ok((Test { code: lowering.code, stops, counts, logs }, layouts))
+    let holds = !is_sweep && lowering.code.as_constant(stops) != Some(0);
+    Ok((Test { code: lowering.code, stops, counts, logs, holds }, layouts))
 }

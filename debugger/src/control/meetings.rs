@@ -7,7 +7,7 @@ use warpscope_backend::host::{HostAddress, Tid};
 use warpscope_backend::{ContextId, Gpu, Live, Meeting, Memory, ModuleId, Order, Patch, Pc};
 use warpscope_cubin::sass::INSTRUCTION_SIZE;
 use warpscope_patch::arena::{self, write_order};
-use warpscope_patch::{Places, Stub, dispatcher, jump};
+use warpscope_patch::{Places, Stub, dispatcher, jump, waiting_room};
 
 use super::census::{Installed, Log};
 use super::locations::DeviceAddress;
@@ -30,6 +30,8 @@ pub(super) struct Arena {
     code: u64,
     data: u64,
     landings: HashSet<(ModuleId, Pc)>,
+    /// Those that have a waiting room.
+    rooms: HashSet<(ModuleId, Pc)>,
     last_order: Option<Order>,
     /// What the last order writes.
     batch: Batch,
@@ -230,6 +232,10 @@ impl Process {
             if arena.landings.insert((patch.module, patch.landing)) {
                 add_jump(patch.landing.0 + INSTRUCTION_SIZE, base + arena::DISPATCHER);
             }
+            if stub.in_room.is_some() && arena.rooms.insert((patch.module, patch.landing)) {
+                let room = waiting_room(patch.landing.0, base, compiled.test.code.sm());
+                orders.extend(room.into_iter().map(|(at, instruction)| write_order(at, instruction)));
+            }
             code.extend(&stub.bytes);
             arena.batch.added.push((patch, stub, installed));
         }
@@ -278,6 +284,7 @@ impl Process {
         self.patching.arenas.retain(|&context, arena| {
             arena.installed.retain(|_, it| !is_gone(it.module));
             arena.landings.retain(|&(module, _)| !is_gone(module));
+            arena.rooms.retain(|&(module, _)| !is_gone(module));
             let is_alive = contexts.iter().any(|it| it.id == context);
             arena.address.filter(|_| !is_alive).inspect(|&address| live.forget_stubs_in(address));
             is_alive

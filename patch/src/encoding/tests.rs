@@ -22,6 +22,7 @@ fn arithmetic() -> Vec<(Sass, String)> {
         (MoveImmediate(TO, 0x8765_4321), "MOV R6, 0x87654321"),
         (MoveUniform(TO, 37), "MOV R6, UR37"),
         (MoveSpecial(TO, 0x22), "S2R R6, SR_TID.Y"),
+        (ReadClock(TO), "CS2R.32 R6, SR_GLOBALTIMERLO"),
         (SavePredicates(TO), "P2R R6, PR, RZ, 0x7f"),
         (RestorePredicates(A), "R2P PR, R4, 0x7f"),
         (add(false, false), "IADD3 R6, P0, R4, R10, RZ"),
@@ -76,6 +77,7 @@ fn comparisons() -> Vec<(Sass, String)> {
 
 fn accesses() -> Vec<(Sass, String)> {
     let mut all = vec![
+        (LoadUncached(TO, A), "LDG.E.STRONG.GPU R6, [R4]".into()),
         (StoreLocal((STACK_POINTER, -20), A), "STL [R1+-0x14], R4".into()),
         (StoreGlobal((B, 0x24), A), "STG.E.STRONG.SYS [R10+0x24], R4".into()),
         (AtomicAdd(TO, [A, B]), "ATOMG.E.ADD.64.STRONG.GPU PT, R6, [R4], R10".into()),
@@ -165,6 +167,7 @@ fn an_instruction_has_a_scoreboard_exactly_if_the_compilers_has() {
     const SOURCE: &str = r#"__global__ void all(double *d, float *f, long *l, int n) {
         d[0] = d[1] + d[2], d[1] = d[3] * d[4], d[2] = fma(d[5], d[6], d[7]), l[0] = d[8] < d[9];
         f[0] = f[1] + f[2], f[1] = f[3] * f[4], f[2] = __fdividef(1, f[5]), l[1] = f[6] < f[7];
+        asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(*(unsigned *)f));
         d[3] = l[2], d[4] = f[8], l[3] = d[5], l[4] = (l[5] << n) * threadIdx.x ^ __any_sync(~0u, n);
     }"#;
     let folder = tempfile::tempdir().unwrap();

@@ -41,7 +41,7 @@ pub struct Sm {
 pub enum Activity {
     /// Nothing that it could do by itself.
     Idle,
-    /// Every warp that runs reads the host's memory.
+    /// Every warp that runs reads the host's memory or the clock.
     Polling,
     Busy,
     /// It has just suspended itself.

@@ -10,6 +10,8 @@ use crate::constants::Exception;
 use crate::ids::{Dim3, Lanes, Pc, WARP_SIZE, lanes_of};
 use crate::sass::{Flow, Instruction, Operand, Operation, Register, Space, Special};
 
+const NANOSECONDS_OF_A_READ: u32 = 100;
+
 /// What a warp can reach besides its own registers and stack.
 pub struct Surroundings<'a> {
     pub grid: &'a Grid,
@@ -24,7 +26,7 @@ pub struct Surroundings<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Ran,
-    /// It has used the host's memory. That takes so long that a warp which polls is mostly found there.
+    /// It has used the host's memory or the clock. That takes so long that a warp which polls is mostly found there.
     Stalled,
     /// All of its lanes wait or have exited.
     Stopped,
@@ -98,6 +100,9 @@ impl Warp {
             _ if execution.lanes == 0 => {}
             Operation::Nothing => {}
             Operation::Flow(flow) => return execution.flow(flow),
+            Operation::Move(1) if matches!(execution.operands[1], Operand::Special(Special::Clock)) => {
+                outcome = execution.read_clock()
+            }
             Operation::Move(1) | Operation::MoveToUniform => execution.set(0, &execution.words(1)),
             Operation::Move(_) => execution.set_pairs(0, &execution.pairs(1)),
             Operation::Select => execution.select(),
@@ -155,6 +160,14 @@ impl Execution<'_, '_> {
         u64::from_le_bytes(bytes)
     }
 
+    /// Time passes only here, so that a wait ends after the same turns in each run.
+    fn read_clock(&mut self) -> Outcome {
+        let clock = &mut self.around.global.nanoseconds;
+        *clock = clock.wrapping_add(NANOSECONDS_OF_A_READ);
+        self.set(0, &self.words(1));
+        Outcome::Stalled
+    }
+
     fn special(&self, special: Special) -> Row {
         let (grid, first) = (self.around.grid, u64::from(self.warp.first_thread));
         match special {
@@ -164,6 +177,7 @@ impl Execution<'_, '_> {
             Special::ClusterRank => [0; WARP_SIZE],
             Special::SharedWindow => [(grid.windows.shared >> 32) as u32; WARP_SIZE],
             Special::SharedSize => [grid.shared_size as u32; WARP_SIZE],
+            Special::Clock => [self.around.global.nanoseconds; WARP_SIZE],
             Special::StackLimit => [(STACK_TOP - STACK_SIZE) as u32; WARP_SIZE],
         }
     }

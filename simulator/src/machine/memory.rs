@@ -34,6 +34,8 @@ pub struct GlobalMemory {
     /// An address is never given out twice, so that a stale one always faults.
     used: u64,
     pub(super) code: StoredCode,
+    /// The clock that all devices share.
+    pub(super) nanoseconds: u32,
 }
 
 impl Backing {

@@ -46,6 +46,7 @@ pub enum Special {
     SharedWindow,
     SharedSize,
     StackLimit,
+    Clock,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -116,6 +117,7 @@ fn special(name: &str) -> Option<Special> {
         _ if name == "CgaCtaId" => Special::ClusterRank,
         _ if name == "SWINHI" => Special::SharedWindow,
         _ if name == "SMEMSZ" => Special::SharedSize,
+        _ if name == "GLOBALTIMERLO" => Special::Clock,
         _ if name == "LMEMHIOFF" => Special::StackLimit,
         _ => return None,
     })

@@ -295,7 +295,7 @@ impl Operation {
             "NOP" | "ENDCOLLECTIVE" | "YIELD" | "NANOSLEEP" => Self::Nothing,
             "CCTL" => with.ignoring("IVALL", Self::Nothing),
             "MOV" | "S2R" | "S2UR" => Self::Move(if with.take("64") { 2 } else { 1 }),
-            "CS2R" | "LEPC" => Self::Move(2),
+            "CS2R" | "LEPC" => Self::Move(if with.take("32") { 1 } else { 2 }),
             "R2UR" => Self::MoveToUniform,
             "SEL" | "FSEL" => Self::Select,
             "PLOP3" => with.ignoring("LUT", Self::PredicateLogic),
