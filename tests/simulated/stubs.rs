@@ -50,3 +50,28 @@ fn warps_that_are_caught_inside_a_stub_show_their_own_values_and_step_out() {
         Vec::from_iter(commands.iter().map(|(command, answer)| (command.as_str(), answer.as_str())));
     debug_in_one_gdb(&["--patching=untried", "--", &program, "8"], &dialogue);
 }
+
+/// A held block keeps those that wait for it from ending, so every hold has to end without them.
+#[test]
+#[ignore = "needs nvcc and NVIDIA's headers"]
+fn blocks_that_wait_for_held_ones_finish_however_the_stop_is_left() {
+    let gpu = Simulator::start(&LIBRARIES, Config::default());
+    let program = build_for(&gpu, "chain", "-O3 -lineinfo");
+    let [arrive, publish] = ["arrive", "publish"].map(|tag| format!("chain.cu:{}", line_of("chain.cu", tag)));
+    let early = format!("break {arrive} if blockIdx.y == 3 && blockIdx.x == 9 && threadIdx.x == 5");
+    let late = format!("break {publish} if blockIdx.y == 200 && blockIdx.x == 9");
+    // The GPU has room for 4,224 blocks, so this one has started after the match.
+    let held = ["run", "cuda block (0,100,0) thread 3"];
+    for (leaving, stop) in [
+        (&["delete", "continue"][..], ""),
+        (&["next", "continue", "continue"], "block (9,200,0) thread (0,0,0)\" hit Breakpoint 2\n"),
+        (&["detach"], ""),
+    ] {
+        let mut gdb = warpscope_gdb(&gdbs()[0]);
+        add_commands(&mut gdb, [&*early, &late].into_iter().chain(held).chain(leaving.iter().copied()));
+        gdb.args(["--patching=untried", "--", &program]);
+        Transcript::of(gdb).has_in_order(&format!(
+            "hit Breakpoint 1\n@arrive\nblock (0,100,0) thread (3,0,0)\n@arrive\n{stop}cudaSuccess, 0 sums are wrong"
+        ));
+    }
+}
