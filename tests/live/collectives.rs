@@ -5,25 +5,31 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 
+use crate::endurance::watchdog;
 use crate::report::report;
 use crate::run::run;
 use crate::support::*;
 
 /// Without torchrun, which would end the others when one dies.
-fn start_ranks(mistake: &str, has_ras: bool) -> Vec<Background> {
+fn start_job(script: &str, arguments: &[&str], size: u32, has_ras: bool) -> Vec<Background> {
     let start = |rank: u32| {
         let mut python = Command::new("python3");
-        python.args([&format!("{WORKLOADS}/collectives.py"), mistake]);
+        python.arg(format!("{WORKLOADS}/{script}")).args(arguments);
         python.envs([
             ("MASTER_ADDR", "127.0.0.1"),
             ("MASTER_PORT", "29518"),
             ("NCCL_RAS_ADDR", "localhost:29519"),
         ]);
-        let numbers = [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", 3), ("LOCAL_WORLD_SIZE", 3)];
+        let numbers =
+            [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", size), ("LOCAL_WORLD_SIZE", size)];
         python.envs(numbers.map(|(name, it)| (name, it.to_string())));
         Background::start(python.env("NCCL_RAS_ENABLE", if has_ras { "1" } else { "0" }))
     };
-    let mut ranks: Vec<_> = (0..3).map(start).collect();
+    (0..size).map(start).collect()
+}
+
+fn start_ranks(mistake: &str, has_ras: bool) -> Vec<Background> {
+    let mut ranks = start_job("collectives.py", &[mistake], 3, has_ras);
     ranks.iter_mut().for_each(|rank| drop(rank.wait_for("reaches step 3")));
     ranks
 }
@@ -98,4 +104,19 @@ fn a_skipped_collective_is_a_stall_and_training_is_none() {
     assert_eq!(stuck.has_in_order(&format!("stalled: \n{}", skipped())).status, Some(124));
     let training = run(&["--stall", "5s"], &["python3", &format!("{WORKLOADS}/train_step.py"), "200"]);
     assert_eq!(training.has("fastest step").lacks("stall").status, Some(0));
+}
+
+/// Each report is four debuggers on one GPU, which can lose a kernel unless they take turns.
+#[test]
+#[ignore = "needs a GPU"]
+fn ranks_that_share_the_gpu_finish_after_many_reports() {
+    let mut ranks = start_job("busy_rank.py", &[], 4, true);
+    ranks.iter_mut().for_each(|rank| drop(rank.wait_for("waits")));
+    for _ in 0..10 {
+        report(&["--pid", &pids(&ranks)]).has("in a loop in spin").lacks("no kernel");
+    }
+    let _watchdogs = Vec::from_iter(ranks.iter().map(|rank| watchdog(rank, 15)));
+    drop(ranks[3].child.stdin.take());
+    // 2^18 elements each of 0, 1, 2 and 3.
+    ranks.iter_mut().for_each(|rank| drop(rank.wait_for("sum=1572864")));
 }

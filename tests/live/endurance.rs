@@ -11,9 +11,9 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::attach::{hang, release, release_small, small_hang};
+use crate::debug_build;
 use crate::report::report;
 use crate::support::*;
-use crate::{IS_SIMULATED, debug_build};
 
 /// Tells gdb's PID, and keeps it at its prompt until its input ends or it gets SIGINT.
 const PAUSE: &str =
@@ -99,10 +99,10 @@ fn gdb_learns_the_end_of_a_program_that_is_killed_at_a_stop_in_a_kernel() {
 /// Each report is four debuggers on one GPU.
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
-fn processes_that_share_the_gpu_finish_after_many_reports() {
+fn processes_that_share_the_gpu_finish_after_reports() {
     let programs = [(); 4].map(|()| small_hang());
     let pids = programs.each_ref().map(Background::pid).join(",");
-    for _ in 0..if IS_SIMULATED { 2 } else { 25 } {
+    for _ in 0..2 {
         report(&["--pid", &pids]).has("== 4 processes: ").has("wait_for_peer");
     }
     for program in programs {

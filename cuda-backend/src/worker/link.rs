@@ -6,6 +6,7 @@ use bytemuck::bytes_of;
 use bytes::Bytes;
 
 use super::libcuda::Libcuda;
+use super::turn::Turn;
 use super::{done, events, reply, warps};
 use crate::driver::{Api, abi};
 use crate::error::Result;
@@ -140,8 +141,14 @@ impl Link {
         self.contexts.iter().map(|context| context.device).collect()
     }
 
+    fn wait_for_turn(&self) -> Option<Turn> {
+        let slots = self.devices_in_use().into_iter().flat_map(|device| self.api.pci_slot(device));
+        self.has_contexts().then(|| Turn::wait(slots))?
+    }
+
     /// All devices or none. One that had stopped by itself stays so, since a resume would lose its hits and its fault.
     pub fn suspend(&mut self) -> Result<Vec<DeviceId>> {
+        let _turn = self.wait_for_turn();
         let (devices, mut stopped_by_us) = (self.devices_in_use(), Vec::new());
         let tries_all = self.api.moves_all_devices() && !devices.is_empty();
         if tries_all && self.api.suspend_all().is_ok() {
@@ -163,6 +170,7 @@ impl Link {
 
     /// One device's failure does not leave the others frozen.
     pub fn resume(&mut self) -> Result<()> {
+        let _turn = self.wait_for_turn();
         self.has_stopped = false;
         if self.api.moves_all_devices() && self.has_contexts() && self.api.resume_all().is_ok() {
             return Ok(());

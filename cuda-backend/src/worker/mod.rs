@@ -12,6 +12,7 @@ mod libcuda;
 mod link;
 mod monitor;
 mod program;
+mod turn;
 mod warps;
 mod watchdog;
 
