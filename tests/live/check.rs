@@ -23,7 +23,7 @@ fn the_sample_script_passes() {
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
 fn a_planted_off_by_one_is_named() {
-    let source = made_once("planted/smooth.cu", |path| {
+    let source = made_once("off-by-one/smooth.cu", |path| {
         let source = std::fs::read_to_string(format!("{WORKLOADS}/smooth.cu")).unwrap();
         let planted = source.replace("= tile[threadIdx.x];", "= tile[clamp_index(threadIdx.x, BLOCK - 1)];");
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();

@@ -78,14 +78,10 @@ fn snapshots_saved_under_mpirun_merge() {
 #[ignore = "needs a GPU"]
 fn tritons_fault_is_caught_at_its_python_line() {
     let transcript = run(&[], &["python3", &format!("{WORKLOADS}/triton_oob.py")]);
-    assert_eq!(
-        transcript
-            .has_in_order(
-                "illegal address in row_sum at triton_oob.py:12\n@load\nblock (7,0,0)\nGiB above param"
-            )
-            .status,
-        Some(1)
-    );
+    // Row 7 times a stride of 128 floats, times 10^8.
+    let expected = "illegal address in row_sum at triton_oob.py:12\n@load\nblock (7,0,0)\n\
+                    358,400,000,000 bytes above matrix";
+    assert_eq!(transcript.has_in_order(expected).status, Some(1));
 }
 
 #[test]
