@@ -192,6 +192,39 @@ for (const [where, location] of Object.entries({ here: {}, "through ssh": REMOTE
   }
 }
 
+/** As on a busy machine, the server has ended and gdb's input is closed before gdb's exit is known. */
+const lingeringGdb = script(
+  "stand-in/lingering-gdb",
+  `${GDBS[0] ?? ""} "$@" && exit; exec <&-; sleep 0.3; kill -KILL $$`,
+);
+const GDB_PROCESS = /^\S*gdb --interpreter=mi/;
+for (const { name, victim, gdb = GDBS[0] } of [
+  { name: "warpscope's server", victim: /warpscope serve/ },
+  { name: "gdb", victim: GDB_PROCESS },
+  { name: "gdb", victim: GDB_PROCESS, gdb: lingeringGdb },
+]) {
+  test(`the editor is told of the death of ${name}, in ${gdb}`, options, async (t) => {
+    for (const isAsking of [false, true]) {
+      const client = new Client(t);
+      const stop = await client.stopAfter(client.debug({ file: DEMO.file, gdb }));
+      const ended = Promise.race([once(client, "terminated"), once(client.adapter, "close")]);
+      process.kill(
+        client.family.members().find(({ command }) => victim.test(command))?.pid ?? NaN,
+        "SIGKILL",
+      );
+      if (isAsking) {
+        await client.family.allEnd(victim);
+        client.stackTraceRequest(stop).catch(() => undefined);
+      }
+      await ended;
+      assert.deepEqual(client.output.match(/Debugging has stopped.*/g), [
+        `Debugging has stopped. ${name} has ended by SIGKILL.`,
+      ]);
+      await client.disconnect();
+    }
+  });
+}
+
 test("a breakpoint is set while a job runs, and the job can be paused", options, async (t) => {
   const job = background(t, [program, "echo"]);
   await job.waitFor("ready");

@@ -5,6 +5,7 @@ import path from "node:path";
 
 import { GDBFileSystemProcessManager } from "cdt-gdb-adapter/dist/desktop/processManagers/GDBFileSystemProcessManager";
 import { GDBBackend } from "cdt-gdb-adapter/dist/gdb/GDBBackend";
+import type { IStdioProcess } from "cdt-gdb-adapter/dist/types/gdb";
 import type { FrameReference } from "cdt-gdb-adapter/dist/types/session";
 import { VarManager, type VarObjType } from "cdt-gdb-adapter/dist/varManager";
 
@@ -29,9 +30,14 @@ export function isGpuCode(address = ""): boolean {
 
 /** Quits at once in any state. The server then detaches from a job, or ends a program that it launched. */
 export class GdbProcess extends GDBFileSystemProcessManager {
+  override async start(...args: Parameters<GDBFileSystemProcessManager["start"]>): Promise<IStdioProcess> {
+    const gdb = await super.start(...args);
+    // A command to a gdb that has gone fails, and says so to its sender.
+    gdb.stdin?.on("error", () => undefined);
+    return gdb;
+  }
+
   override stop(): Promise<void> {
-    // A command that is still on its way then fails, and says so to its sender.
-    this.proc?.stdin?.on("error", () => undefined);
     this.proc?.kill("SIGKILL");
     return Promise.resolve();
   }
@@ -81,6 +87,14 @@ export class Gdb extends GDBBackend {
   override emit(event: string, ...args: unknown[]): boolean {
     const isNoise = (this.isQuiet && args[1] === "stdout") || MISSING_SOURCE.test(String(args[0]));
     return !(event === "consoleStreamOutput" && isNoise) && super.emit(event, ...args);
+  }
+
+  /** A gdb that is dying has not exited yet, but it no longer answers. */
+  isAlive(): Promise<boolean> {
+    return this.sendCommand("-list-features").then(
+      () => true,
+      () => false,
+    );
   }
 
   async forgetVariables(): Promise<void> {

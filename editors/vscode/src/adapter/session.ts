@@ -147,8 +147,11 @@ export class Session extends Execution {
         code === 0 ? undefined : `gdb has ended ${signal ? `by ${signal}` : `with status ${code}`}.`,
       );
     });
-    void this.server.ended.then((failure) => {
-      this.endEarly(failure);
+    void this.server.ended.then(async (failure) => {
+      // The server ends well when gdb dies, and that may be known first. gdb's exit then gives the cause.
+      if (failure || (await this.gdb.isAlive())) {
+        this.endEarly(failure);
+      }
     });
   }
 
