@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use nix::sys::signal::Signal;
 use warpscope_simulator::{Config, Simulator};
 
+use crate::attach::release_small;
 use crate::errands::*;
 use crate::support::*;
 use crate::{LIBRARIES, build_for};
@@ -55,8 +55,7 @@ fn a_hang_is_reported_and_then_finishes() {
         let expected = "Stuck\n1. 1 warp in a loop in wait_for_peer\nfrom exchange\nblock (3,0,0) thread (64,0,0)\n\
                         2. 4 warps\n3. 123 warps at barrier 0";
         crate::report::report(&["--pid", &program.pid()]).has_in_order(expected);
-        program.signal(Signal::SIGUSR1);
-        program.wait_for("cudaSuccess finished=4");
+        release_small(program);
         assert!(gpu.truth().faults.is_empty());
     }
 }

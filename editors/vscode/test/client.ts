@@ -79,6 +79,12 @@ export class Family {
     assert.deepEqual(left(), []);
   }
 
+  killOne(pattern: RegExp): void {
+    const victim = this.members().find(({ command }) => pattern.test(command));
+    assert.ok(victim, `no process matches ${pattern}`);
+    process.kill(victim.pid, "SIGKILL");
+  }
+
   kill(): void {
     for (const { pid } of this.members()) {
       try {

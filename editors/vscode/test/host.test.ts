@@ -208,10 +208,7 @@ for (const { name, victim, gdb = GDBS[0] } of [
       const client = new Client(t);
       const stop = await client.stopAfter(client.debug({ file: DEMO.file, gdb }));
       const ended = Promise.race([once(client, "terminated"), once(client.adapter, "close")]);
-      process.kill(
-        client.family.members().find(({ command }) => victim.test(command))?.pid ?? NaN,
-        "SIGKILL",
-      );
+      client.family.killOne(victim);
       if (isAsking) {
         await client.family.allEnd(victim);
         client.stackTraceRequest(stop).catch(() => undefined);

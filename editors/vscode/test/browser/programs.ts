@@ -110,7 +110,7 @@ scene("the death of the server or of gdb is told", {}, async (editor) => {
   ] as const) {
     await editor.run("warpscope: Start the Demo");
     await editor.focus(0, 0).waitFor();
-    process.kill(editor.family.members().find(({ command }) => victim.test(command))?.pid ?? NaN, "SIGKILL");
+    editor.family.killOne(victim);
     await editor.message(`${name} has ended by SIGKILL`).waitFor();
     await editor.focus(0, 0).waitFor({ state: "hidden" });
     await editor.debuggingEnds();
