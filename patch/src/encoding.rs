@@ -3,6 +3,8 @@
 //! Their scheduling is that of `-G` code: each waits out the longest fixed latency, and for the two scoreboards
 //! that the slow ones set.
 
+use warpscope_cubin::sass::Real;
+
 use crate::code::{Kind, Outcomes, Space};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,7 +68,8 @@ pub(crate) enum Sass {
     Select(Register, [Register; 2]),
     AddReal(Register, [Register; 2], Kind),
     MultiplyReal(Register, [Register; 2], Kind),
-    MultiplyAddDouble(Register, [Register; 3]),
+    /// Of a double or a float, or of both halves in a register.
+    MultiplyAddReals(Register, [Register; 3], Real),
     Reciprocal(Register, Register),
     /// Integers have 64 bits, and only a double becomes one.
     Convert {
@@ -146,7 +149,7 @@ impl Sass {
         let of_doubles = if sm == 90 || sm == 100 { FIXED } else { SLOW_WITH_RESULT };
         match self {
             Self::AddReal(.., Kind::F64) | Self::MultiplyReal(.., Kind::F64) => of_doubles,
-            Self::MultiplyAddDouble(..) | Self::Compare { of: Kind::F64, .. } => of_doubles,
+            Self::MultiplyAddReals(.., Real::Double) | Self::Compare { of: Kind::F64, .. } => of_doubles,
             Self::MoveSpecial(..) | Self::Reciprocal(..) | Self::Convert { .. } => SLOW_WITH_RESULT,
             Self::Load { .. } | Self::EmptySharedLoad | Self::AtomicAdd(..) => SLOW_WITH_RESULT,
             Self::LoadUncached(..) => SLOW_WITH_RESULT,
@@ -198,7 +201,12 @@ impl Sass {
             Self::AddReal(to, from, _) => usual(0x221, 0, to, &from),
             Self::MultiplyReal(to, from, Kind::F64) => usual(0x228, 0, to, &from),
             Self::MultiplyReal(to, from, _) => usual(0x220, 0x0040_0000, to, &from),
-            Self::MultiplyAddDouble(to, from) => usual(0x22b, 0, to, &from),
+            Self::MultiplyAddReals(to, from, format) => match format {
+                Real::Half => usual(0x231, 0, to, &from),
+                Real::BFloat16 => usual(0x231, 0x0020_0000, to, &from),
+                Real::Float => usual(0x223, 0, to, &from),
+                Real::Double => usual(0x22b, 0, to, &from),
+            },
             Self::Reciprocal(to, from) => word(0x308, 0x1000, &[(16, to), (32, from)]),
             Self::Convert { to, from } => {
                 let sizes = (2 + u32::from(from.1.is_wide())) << 20 | (2 + u32::from(to.1.is_wide())) << 11;

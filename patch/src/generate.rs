@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use warpscope_cubin::sass::Real;
+
 use crate::code::{Binary, Code, Kind, Operation, Outcomes, Space, Value};
 use crate::encoding::{Register, STACK_POINTER, Sass, ZERO};
 use crate::stub::Borrowed;
@@ -168,7 +170,7 @@ impl Generator<'_> {
         operands.iter().for_each(|operand| _ = self.uses[operand.index].pop());
         match operation {
             Operation::Binary(operator, _) => self.binary(operator, to, [a, b], kind),
-            Operation::MultiplyAddDouble(_) => self.emit(Sass::MultiplyAddDouble(to, from)),
+            Operation::MultiplyAddDouble(_) => self.emit(Sass::MultiplyAddReals(to, from, Real::Double)),
             Operation::Reciprocal(_) => self.emit(Sass::Reciprocal(to, a)),
             Operation::Convert(value) => self.emit(Sass::Convert { to: (to, kind), from: (a, value.kind) }),
             Operation::Half(_, is_upper) => self.emit(Sass::Move(to, if is_upper { a.high() } else { a })),

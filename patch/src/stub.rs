@@ -1,6 +1,7 @@
 //! The code around a test: it borrows registers, keeps the warp together, and leaves all as it was.
 
 mod hold;
+mod shortcut;
 
 use std::collections::BTreeSet;
 
@@ -8,6 +9,7 @@ use warpscope_cubin::sass::INSTRUCTION_SIZE;
 
 use self::hold::Hold;
 pub use self::hold::{WAITING_ROOM, waiting_room};
+use self::shortcut::Number;
 use crate::arena::{self, Mode};
 use crate::code::{Binary, Code, Kind, Operation, Outcomes, Space, Value};
 use crate::encoding::{self, Register, STACK_POINTER, Sass, ZERO};
@@ -16,8 +18,9 @@ use crate::site::{Site, Unpatchable};
 
 const WORD: Register = Register(0);
 const PAIR: Register = Register(2);
+const BOTH_OF_PAIR: [Register; 2] = [PAIR, Register(3)];
 /// Every stub borrows these and the predicates, and so does the dispatcher.
-const ALWAYS_BORROWED: [Register; 3] = [WORD, PAIR, Register(3)];
+const ALWAYS_BORROWED: [Register; 3] = [WORD, BOTH_OF_PAIR[0], BOTH_OF_PAIR[1]];
 /// The instructions that borrow them.
 const LENGTH_OF_THE_WAY_IN: u64 = ALWAYS_BORROWED.len() as u64 + 2;
 /// The instructions from where a warp that has been seen goes on, to where one that has not does.
@@ -39,6 +42,8 @@ pub struct Test {
     pub logs: Vec<Log>,
     /// Whether a match in a large launch holds up the warps that come after it.
     pub holds_up_warps: bool,
+    /// A warp in which all these are finite goes on at once, whatever the stub's [`Mode`].
+    pub passes_if_finite: Option<Vec<Number>>,
 }
 
 /// Addresses on the GPU.
@@ -112,8 +117,8 @@ pub struct Stub {
     pub bytes: Vec<u8>,
     /// Before each instruction.
     pub borrowed: Vec<Borrowed>,
-    /// The index of the site's own instruction.
-    pub displaced: usize,
+    /// The index of each copy of the site's own instruction.
+    pub displaced: Vec<usize>,
     /// What a warp has borrowed in the waiting room, if the stub sends any there.
     pub in_room: Option<Borrowed>,
 }
@@ -181,18 +186,30 @@ impl Assembler {
         }
     }
 
-    fn enter(&mut self) {
-        self.save(ALWAYS_BORROWED);
+    fn borrow_word_and_predicates(&mut self) {
+        self.save([WORD]);
         self.emit(Sass::SavePredicates(WORD));
         self.emit(Sass::StoreLocal((STACK_POINTER, Borrowed::HOME_OF_PREDICATES), WORD));
         self.now.0 |= Borrowed::PREDICATES;
     }
 
-    fn leave(&mut self) {
+    fn restore_word_and_predicates(&mut self) {
         self.emit(from_stack(WORD, Borrowed::HOME_OF_PREDICATES));
         self.emit(Sass::RestorePredicates(WORD));
         self.now.0 &= !Borrowed::PREDICATES;
-        self.restore(ALWAYS_BORROWED);
+        self.restore([WORD]);
+    }
+
+    fn leave(&mut self) {
+        self.restore(BOTH_OF_PAIR);
+        self.restore_word_and_predicates();
+    }
+
+    /// Runs the site's own instruction, and returns to the one after it.
+    fn go_on(&mut self, site: &Site, places: &Places) {
+        self.stub.displaced.push(self.stub.borrowed.len());
+        self.put(encoding::displaced(site.instruction.bytes()).to_le_bytes());
+        self.put(jump(self.here(), places.site + INSTRUCTION_SIZE, self.sm));
     }
 
     /// With [`WORD`].
@@ -245,7 +262,16 @@ impl Test {
         // Of several loads of shared memory, or several conversions and the like, often only the last has one.
         let followers = [Sass::EmptySharedLoad, Sass::Reciprocal(ZERO, ZERO)];
         drains.into_iter().chain(followers).chain(site.load_of_stack_pointer).for_each(|wait| out.emit(wait));
-        out.enter();
+        out.borrow_word_and_predicates();
+        if let Some(numbers) = &self.passes_if_finite {
+            out.suspect(numbers);
+            let (suspected, borrowed) = (out.branch_ahead(), out.now);
+            out.restore_word_and_predicates();
+            out.go_on(site, places);
+            out.aim_here(suspected);
+            out.now = borrowed;
+        }
+        out.save(BOTH_OF_PAIR);
         let (again, inside, mode) = (out.here(), out.now, places.arena + places.data);
         out.point_at(mode);
         out.emit(Sass::Load { to: WORD, space: Space::Global, at: (PAIR, 0), bytes: 4, is_signed: false });
@@ -267,9 +293,7 @@ impl Test {
         out.aim_here(passing);
         let way_on = out.here();
         out.leave();
-        out.stub.displaced = out.stub.borrowed.len();
-        out.put(encoding::displaced(site.instruction.bytes()).to_le_bytes());
-        out.put(jump(out.here(), places.site + INSTRUCTION_SIZE, code.sm));
+        out.go_on(site, places);
         debug_assert_eq!(out.here() - way_on, u64::from(LENGTH_OF_THE_WAY_ON) * INSTRUCTION_SIZE);
         out.now = inside;
         out.emit(branch(out.here(), again));
@@ -335,7 +359,8 @@ impl Test {
 pub fn dispatcher(arena: u64, sm: u32) -> Stub {
     let mut out = Assembler::new(arena + arena::DISPATCHER, sm);
     let (ticket, spare) = (PAIR, PAIR.high());
-    out.enter();
+    out.borrow_word_and_predicates();
+    out.save(BOTH_OF_PAIR);
     debug_assert_eq!(out.here() - out.start, LENGTH_OF_THE_WAY_IN * INSTRUCTION_SIZE);
     out.emit(from_stack(ticket, Ticket::HOME));
     out.emit(Sass::MoveImmediate(spare, Ticket::SEEN));

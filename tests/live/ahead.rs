@@ -19,7 +19,7 @@ const WORKLOADS: &[(&str, &str)] = &[
         "repeats bins causes deadlock deep elected fault late launches layers leaver misaligned needle pacing phases \
          recursion ring smem smooth stalls tiles warp_syncs ../bugs/missed_trailer",
     ),
-    ("-g -O3 -lineinfo", "errands family halfnorm nans reduced routine scribble"),
+    ("-g -O3 -lineinfo", "errands family formats halfnorm nans reduced routine scribble"),
     ("-O3 -g -lineinfo", "last_stores lifetimes overruns rank"),
     ("-O3 -g", "badlaunch causes"),
     (

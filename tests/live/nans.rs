@@ -59,6 +59,30 @@ fn a_nan_in_a_vector_and_one_that_was_read_are_told_apart() {
 
 #[test]
 #[ignore = "needs a GPU, real or simulated"]
+fn each_format_is_watched_from_end_to_end_of_a_vector() {
+    let program = build("formats", OPTIMIZED);
+    for format in ["half", "bfloat16", "float", "double"] {
+        let stored = |what, element| format!("{what} is stored as a {format} in\nelement {element} of");
+        for element in ["1000", "1007"] {
+            hunt(&["--nan"], &[&program, format, element, "nan"]).has_in_order(&stored("A NaN", element));
+        }
+        let infinite = [&program, format, "1003", "-inf"];
+        hunt(&["--nan=inf"], &infinite).has_in_order(&stored("An infinity", "1003"));
+        assert_eq!(hunt(&["--nan"], &infinite).has("sum=-inf").status, Some(0));
+        let sum = (0..4096).map(|i| 2 * (i % 8)).sum::<u32>();
+        assert_eq!(hunt(&["--nan=inf"], &[&program, format]).has(&format!("sum={sum}")).status, Some(0));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
+fn a_nan_in_the_register_that_a_stub_works_with_is_found() {
+    hunt(&["--nan"], &[&build("nans", OPTIMIZED), "staged"])
+        .has_in_order(&format!("{}\nblock (1,0,0) thread (44,0,0)\nshared", at("staged")));
+}
+
+#[test]
+#[ignore = "needs a GPU, real or simulated"]
 fn a_nan_is_followed_through_shuffles_and_shared_memory() {
     let (program, root) = (build("reduced", OPTIMIZED), "the square root of -4, in thread (21,0,0)");
     for (kernel, tag, origin) in

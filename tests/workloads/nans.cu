@@ -1,5 +1,5 @@
 // Kernels that make a NaN, and kernels that only seem to. usage: nans WORD...
-// Answer: each of root, difference and wide goes wrong in element 300, block 1 thread 44.
+// Answer: each of root, difference, wide and staged goes wrong in element 300, block 1 thread 44.
 #include <cmath>
 #include <cstdio>
 #include <cstring>
@@ -18,6 +18,14 @@ __global__ void difference(float4 *out, const float *in) {
 
 __global__ void wide(double *out, const double *in) {
     out[I] = in[I] * 2 + 1; // @wide
+}
+
+// Optimized, it stores from R0.
+__global__ void staged(float *out, const float *in) {
+    __shared__ float tile[256];
+    tile[threadIdx.x] = (in[I] + 1) * INFINITY; // @staged
+    __syncthreads();
+    out[I] = tile[255 - threadIdx.x];
 }
 
 __global__ void copy(float *out, const float *in) {
@@ -53,6 +61,8 @@ int main(int argc, char **argv) {
             difference<<<4, 256>>>((float4 *)out, in);
         if (!strcmp(*word, "wide"))
             wide<<<4, 256>>>((double *)out, wide_in);
+        if (!strcmp(*word, "staged"))
+            staged<<<4, 256>>>(out, in);
         if (!strcmp(*word, "innocent")) {
             copy<<<4, 256>>>(out, garbage);
             integers<<<4, 256>>>((int *)out, (int *)in);

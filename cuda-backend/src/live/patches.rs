@@ -44,8 +44,8 @@ struct Site {
 struct Placed {
     arena: u64,
     borrowed: Vec<Borrowed>,
-    /// With the index of its own instruction. A dispatcher has none.
-    site: Option<(Pc, usize)>,
+    /// With the index of each copy of its own instruction. A dispatcher has none.
+    site: Option<(Pc, Vec<usize>)>,
 }
 
 #[derive(Default)]
@@ -94,9 +94,11 @@ impl Patches {
         }
         let (&(_, start), stub) = self.stubs.range((device, Pc(0))..=(device, pc)).next_back()?;
         let index = ((pc.0 - start.0) / INSTRUCTION_SIZE) as usize;
-        let whereabouts = match stub.site {
-            Some((site, displaced)) if index == displaced + 1 => Whereabouts::After(site),
-            Some((site, _)) => Whereabouts::Before(site),
+        let whereabouts = match &stub.site {
+            Some((site, displaced)) if displaced.iter().any(|it| it + 1 == index) => {
+                Whereabouts::After(*site)
+            }
+            Some((site, _)) => Whereabouts::Before(*site),
             None => Whereabouts::Landed(stub.arena),
         };
         Some((whereabouts, *stub.borrowed.get(index)?))

@@ -32,7 +32,7 @@ impl Process {
         descendant.role.is_guarded = self.role.is_guarded;
         self.name();
         descendant.name();
-        descendant.sweeps.nans.choice = self.sweeps.nans.choice.clone();
+        descendant.sweeps.nans.hunted = self.sweeps.nans.hunted.clone();
         descendant.apply(self.settings)
     }
 

@@ -81,5 +81,5 @@ pub(super) fn compile(
     stops.push(lowering.doubt);
     let stops = lowering.code.any(&stops);
     let holds_up_warps = !is_sweep && lowering.code.as_constant(stops) != Some(0);
-    Ok((Test { code: lowering.code, stops, counts, logs, holds_up_warps }, layouts))
+    Ok((Test { code: lowering.code, stops, counts, logs, holds_up_warps, passes_if_finite: None }, layouts))
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use itertools::Itertools;
-use warpscope_cubin::sass::{Instruction, Space};
+use warpscope_backend::Warp;
+use warpscope_cubin::sass::{Instruction, Real, Space};
 use warpscope_cubin::{CodeOffset, Cubin, Function, StoredReal, demangle, short_name};
 use warpscope_patch::{Binary, Code, Kind, Outcomes, Value as Computed};
 
@@ -44,7 +45,8 @@ impl KernelChoice {
 #[derive(Default)]
 pub(super) struct Nans {
     pub stops: NanStops,
-    pub choice: Rc<KernelChoice>,
+    /// Only `run --nan` has one. It sets no breakpoint and takes no step.
+    pub hunted: Option<Rc<KernelChoice>>,
     pub stores: HashMap<CodeAddress, Vec<StoredReal>>,
     /// By the start of each section that has been looked through: its function, whether that is a kernel, and why it is
     /// not watched in whole.
@@ -80,6 +82,10 @@ fn odd_ones(code: &mut Code, reals: &[StoredReal], with_infinities: bool) -> Vec
 }
 
 impl Nans {
+    fn is_chosen(&self, kernel: &Function) -> bool {
+        self.hunted.as_ref().is_none_or(|choice| choice.has(kernel))
+    }
+
     /// `owner` starts the section of `function`. Returns its stores.
     pub fn look_through(
         &mut self,
@@ -87,7 +93,7 @@ impl Nans {
         owner: &Function,
         function: &Function,
     ) -> Vec<CodeOffset> {
-        if self.stops == NanStops::Off || owner.is_kernel && !self.choice.has(owner) {
+        if self.stops == NanStops::Off || owner.is_kernel && !self.is_chosen(owner) {
             return Vec::new();
         }
         let (found, at) = (cubin.real_stores(function), |offset| CodeAddress { cubin: id, offset });
@@ -124,10 +130,16 @@ impl Nans {
         Some(code.all(&all))
     }
 
+    /// The stored numbers, if nothing else can ever be a reason to stop at `address`.
+    pub fn only_reasons_to_stop(&self, address: CodeAddress) -> Option<Vec<(u8, Real)>> {
+        let reals = self.hunted.as_ref().and(self.stores.get(&address))?;
+        Some(reals.iter().map(|it| (it.register.0, it.format)).collect())
+    }
+
     /// In the first active lane of `leader`'s warp that has one.
     pub fn find(&self, leader: &Lane, store: Instruction) -> Option<StoredNan> {
         let reals = self.stores.get(&leader.address_of(leader.pc())?)?;
-        leader.with_kernel(|kernel| self.choice.has(kernel)).unwrap_or(true).then_some(())?;
+        leader.with_kernel(|kernel| self.is_chosen(kernel)).unwrap_or(true).then_some(())?;
         let is_odd = |value: f64| value.is_nan() || value.is_infinite() && self.stops == NanStops::Infinities;
         let mut lanes = leader.warp.active.iter().map(|index| leader.sibling(index));
         lanes.find_map(|lane| lane.stored_nan(store, lane.odd_real(store, reals, is_odd)?))
@@ -135,9 +147,14 @@ impl Nans {
 }
 
 impl Process {
-    /// For before the first resume.
-    pub fn choose_kernels_for_nans(&mut self, choice: KernelChoice) {
-        self.sweeps.nans.choice = Rc::new(choice);
+    /// For before the first resume. The stubs of these kernels are quick, but stand in for no breakpoint.
+    pub fn hunt_only_nans(&mut self, choice: KernelChoice) {
+        self.sweeps.nans.hunted = Some(Rc::new(choice));
+    }
+
+    /// No step leads through such a stub, and none is needed: it only tests the warp again.
+    pub(super) fn is_at_quick_stub(&self, warp: &Warp) -> bool {
+        self.sweeps.nans.hunted.is_some() && self.locations.patched.contains(&(warp.id.device, warp.pc()))
     }
 
     /// For the end, so that silence means something.

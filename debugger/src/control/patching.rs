@@ -125,7 +125,8 @@ impl Process {
         let mut lowering =
             Lowering::new(Code::new(sm), (&self.machine.program, address), kernel, &data_address);
         let stops = self.sweeps.test(&mut lowering.code, address, site.instruction);
-        let (test, layouts) = compile(lowering, filters, stops)?;
+        let (mut test, layouts) = compile(lowering, filters, stops)?;
+        test.passes_if_finite = self.sweeps.nans.only_reasons_to_stop(address);
         test.fits(&site)?;
         Ok(Compiled { site, test, layouts })
     }

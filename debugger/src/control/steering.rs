@@ -194,7 +194,8 @@ impl Process {
         }
         // The driver takes only broken warps past a breakpoint. One that we stepped onto it would hit it again.
         let warps = live.warps()?;
-        let is_stuck = |warp: &&Warp| !warp.is_broken && self.locations.is_under(warp);
+        let is_stuck =
+            |warp: &&Warp| !warp.is_broken && self.locations.is_under(warp) && !self.is_at_quick_stub(warp);
         let stuck = self.machine.stepped.iter().filter_map(|id| warps.get(id)).find(is_stuck).cloned();
         drop(warps);
         if let Some(warp) = stuck {

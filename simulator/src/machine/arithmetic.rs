@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use half::f16;
+use half::{bf16, f16};
 
 use super::execute::Execution;
 use super::registers::{Row, row};
@@ -15,8 +15,9 @@ fn wide(value: impl FnMut(usize) -> u64) -> Wide {
     std::array::from_fn(value)
 }
 
-fn packed(halves: [f64; 2]) -> u32 {
-    halves.into_iter().rfold(0, |word, half| word << 16 | u32::from(f16::from_f64(half).to_bits()))
+fn packed(halves: [f64; 2], is_bfloat: bool) -> u32 {
+    let bits = |it| if is_bfloat { bf16::from_f64(it).to_bits() } else { f16::from_f64(it).to_bits() };
+    halves.into_iter().rfold(0, |word, half| word << 16 | u32::from(bits(half)))
 }
 
 /// What `LOP3` and `PLOP3` compute: `table` has the result for each choice of three bits.
@@ -287,10 +288,11 @@ impl Execution<'_, '_> {
     }
 
     /// Of a register, lowest first.
-    fn halves(&self, index: usize) -> [[f64; 2]; WARP_SIZE] {
+    fn halves(&self, index: usize, is_bfloat: bool) -> [[f64; 2]; WARP_SIZE] {
         let (signs, words) = (self.operands[index].signs(), self.warp.registers.get(self.register(index)));
-        let half =
-            |word: u32, at: u8| f64::from(f16::from_bits((word >> (16 * signs.half.unwrap_or(at))) as u16));
+        let value =
+            |bits| if is_bfloat { bf16::from_bits(bits).to_f64() } else { f16::from_bits(bits).to_f64() };
+        let half = |word: u32, at: u8| value((word >> (16 * signs.half.unwrap_or(at))) as u16);
         let signed = |value: f64| if signs.is_absolute { value.abs() } else { value } * if signs.negates { -1.0 } else { 1.0 };
         words.map(|word| [0, 1].map(|at| signed(half(word, at))))
     }
@@ -310,7 +312,7 @@ impl Execution<'_, '_> {
             Float::Reciprocal => combine(Number::F32, 1, |[a, ..]| a.recip()),
             Float::ReciprocalRoot => combine(Number::F32, 1, |[a, ..]| a.sqrt().recip()),
             Float::Halves { multiplies, to_float } => {
-                let (a, b) = (self.halves(1), self.halves(2));
+                let (a, b) = (self.halves(1, false), self.halves(2, false));
                 let exact = |lane: usize| {
                     [0, 1].map(
                         |at| if multiplies { a[lane][at] * b[lane][at] } else { a[lane][at] + b[lane][at] },
@@ -318,14 +320,19 @@ impl Execution<'_, '_> {
                 };
                 return self.set(
                     0,
-                    &row(
-                        |lane| if to_float { (exact(lane)[0] as f32).to_bits() } else { packed(exact(lane)) },
-                    ),
+                    &row(|lane| {
+                        if to_float { (exact(lane)[0] as f32).to_bits() } else { packed(exact(lane), false) }
+                    }),
                 );
             }
-            Float::PackHalves => {
+            Float::MultiplyAddHalves { is_bfloat } => {
+                let [a, b, c] = [1, 2, 3].map(|index| self.halves(index, is_bfloat));
+                let exact = |lane: usize| [0, 1].map(|at| a[lane][at].mul_add(b[lane][at], c[lane][at]));
+                return self.set(0, &row(|lane| packed(exact(lane), is_bfloat)));
+            }
+            Float::PackHalves { is_bfloat } => {
                 let (high, low) = (self.reals(Number::F32, 1), self.reals(Number::F32, 2));
-                return self.set(0, &row(|lane| packed([low[lane], high[lane]])));
+                return self.set(0, &row(|lane| packed([low[lane], high[lane]], is_bfloat)));
             }
             Float::Convert { to: Number::F32, from, rounds_up: true } => {
                 let round_up = |exact: f64| {

@@ -38,8 +38,8 @@ impl Instruction {
             }
         }
         let guard = Operand::parse(guard, names)?;
-        if mnemonic.starts_with("HFMA2") {
-            return Some(Self { guard, operation: Operation::Move(1), operands: pair_of_halves(&operands)? });
+        if let Some(operands) = pair_of_halves(&operands).filter(|_| mnemonic.starts_with("HFMA2")) {
+            return Some(Self { guard, operation: Operation::Move(1), operands });
         }
         let operation = match (Operation::parse(mnemonic)?, &*operands) {
             // Half of all that `-G` emits.

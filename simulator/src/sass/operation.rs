@@ -59,7 +59,12 @@ pub enum Float {
         multiplies: bool,
         to_float: bool,
     },
-    PackHalves,
+    MultiplyAddHalves {
+        is_bfloat: bool,
+    },
+    PackHalves {
+        is_bfloat: bool,
+    },
     /// To an integer it truncates.
     Convert {
         to: Number,
@@ -235,7 +240,10 @@ fn float(name: &str, with: &mut Modifiers) -> Option<Float> {
         "FMUL" | "DMUL" => with.ignoring("FTZ", Float::Multiply(size)),
         "MUFU" if with.take("RSQ") => Float::ReciprocalRoot,
         "HADD2" | "HMUL2" => Float::Halves { multiplies: name == "HMUL2", to_float: with.take("F32") },
-        "F2FP" if with.take("F16") && with.take("F32") && with.take("PACK_AB") => Float::PackHalves,
+        "HFMA2" => Float::MultiplyAddHalves { is_bfloat: with.take("BF16_V2") },
+        "F2FP" if with.take("F32") && with.take("PACK_AB") => {
+            Float::PackHalves { is_bfloat: with.first_of(&[("F16", false), ("BF16", true)])? }
+        }
         "FFMA" | "DFMA" => Float::MultiplyAdd(size),
         "MUFU" if with.take("RCP") => Float::Reciprocal,
         "F2F" => Float::Convert { to: with.float(), from: with.float(), rounds_up: false },

@@ -26,7 +26,7 @@ pub struct NanHunt {
 impl NanHunt {
     /// For a process that waits in `cuInit`.
     pub(super) fn begin(self, job: &mut Job) -> Result<()> {
-        job.process.choose_kernels_for_nans(self.kernels);
+        job.process.hunt_only_nans(self.kernels);
         job.process.apply(Settings { nan: self.stops, ..Settings::default() })?;
         job.process.announce(Presence::Away)
     }
