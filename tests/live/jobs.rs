@@ -78,10 +78,15 @@ fn snapshots_saved_under_mpirun_merge() {
 #[ignore = "needs a GPU"]
 fn tritons_fault_is_caught_at_its_python_line() {
     let transcript = run(&[], &["python3", &format!("{WORKLOADS}/triton_oob.py")]);
-    // Row 7 times a stride of 128 floats, times 10^8.
-    let expected = "illegal address in row_sum at triton_oob.py:12\n@load\nblock (7,0,0)\n\
-                    358,400,000,000 bytes above matrix";
-    assert_eq!(transcript.has_in_order(expected).status, Some(1));
+    // All four warps of the block fault, and any can be the first.
+    let thread = [0, 32, 64, 96]
+        .into_iter()
+        .find(|thread| transcript.text.contains(&format!("block (7,0,0) thread ({thread},0,0)")))
+        .expect("the first lane of a warp in block 7");
+    // Row 7 times a stride of 128 floats, times 10^8, and a float for each thread before it.
+    let offset = format!("358,400,000,{:03} bytes above matrix", 4 * thread);
+    let expected = format!("illegal address in row_sum at triton_oob.py:12\n@load\n{offset}");
+    assert_eq!(transcript.has_in_order(&expected).status, Some(1));
 }
 
 #[test]
